@@ -1,0 +1,211 @@
+//! Runs one block of a kernel on the calling CPU thread.
+//!
+//! The block's threads are coroutines. Each runs until it ends or must wait, at a barrier, a warp
+//! operation or a [`pause`], and then the next takes its turn.
+
+use super::{Grid, WARP};
+use core::cell::{Cell, RefCell};
+use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
+use std::{rc::Rc, thread_local, vec, vec::Vec};
+
+const STACK_BYTES: usize = 256 << 10;
+
+/// A barrier whose members may leave for good, as a GPU's threads do when they return.
+#[derive(Default)]
+struct Barrier {
+    members: Cell<u32>,
+    waiting: Cell<u32>,
+    round: Cell<u64>,
+}
+
+impl Barrier {
+    fn new(members: u32) -> Self {
+        Self { members: Cell::new(members), ..Self::default() }
+    }
+
+    fn open_if_full(&self) {
+        if self.waiting.get() == self.members.get() {
+            self.waiting.set(0);
+            self.round.update(|round| round + 1);
+        }
+    }
+
+    fn wait(&self, block: &Block) {
+        let round = self.round.get();
+        self.waiting.update(|waiting| waiting + 1);
+        self.open_if_full();
+        while self.round.get() == round {
+            block.give_way();
+        }
+    }
+
+    fn leave(&self) {
+        self.members.update(|members| members - 1);
+        self.open_if_full();
+    }
+}
+
+struct Block {
+    grid: Grid,
+    index: u32,
+    thread: Cell<u32>,
+    yielder: Cell<*const Yielder<(), ()>>,
+    shared: Vec<Cell<u128>>,
+    barrier: Barrier,
+    warps: Vec<Barrier>,
+    /// What each thread offers to the current warp operation.
+    offers: Vec<Cell<u32>>,
+}
+
+impl Block {
+    fn give_way(&self) {
+        let yielder = self.yielder.get();
+        // SAFETY: each coroutine stores its own yielder when it starts or resumes, so this one belongs
+        // to the running coroutine and lives on its stack.
+        unsafe { (*yielder).suspend(()) };
+        self.yielder.set(yielder);
+    }
+
+    fn warp(&self) -> &Barrier {
+        &self.warps[(self.thread.get() / WARP) as usize]
+    }
+
+    fn exchange<R>(&self, value: u32, read: impl FnOnce(&[Cell<u32>]) -> R) -> R {
+        let thread = self.thread.get() as usize;
+        self.offers[thread].set(value);
+        self.warp().wait(self);
+        let first = thread - thread % WARP as usize;
+        let result = read(&self.offers[first..self.offers.len().min(first + WARP as usize)]);
+        self.warp().wait(self);
+        result
+    }
+}
+
+thread_local! {
+    static RUNNING: RefCell<Option<Rc<Block>>> = const { RefCell::new(None) };
+    static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+fn running() -> Rc<Block> {
+    RUNNING.with_borrow(Clone::clone).expect("this function is for use inside a kernel")
+}
+
+/// Restores the thread's state, even when a kernel panics.
+struct Restore(Option<Rc<Block>>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        RUNNING.set(self.0.take());
+    }
+}
+
+/// Runs block `index` of `grid`, calling `kernel` once for each of its threads. Host only.
+///
+/// # Panics
+/// If the kernel does.
+pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
+    let block = Rc::new(Block {
+        grid,
+        index,
+        thread: Cell::new(0),
+        yielder: Cell::new(core::ptr::null()),
+        shared: vec![Cell::new(u128::MAX / 0xFF * 0xCD); grid.shared.div_ceil(16) as usize],
+        barrier: Barrier::new(grid.threads),
+        warps: (0..grid.threads)
+            .step_by(WARP as usize)
+            .map(|t| Barrier::new(WARP.min(grid.threads - t)))
+            .collect(),
+        offers: vec![Cell::new(0); grid.threads as usize],
+    });
+    let _restore = Restore(RUNNING.replace(Some(block.clone())));
+    let block = &*block;
+    let mut waiting = Vec::new();
+    let advance = |thread: u32, mut coroutine: Coroutine<(), (), ()>, waiting: &mut Vec<_>| {
+        block.thread.set(thread);
+        match coroutine.resume(()) {
+            CoroutineResult::Yield(()) => waiting.push((thread, coroutine)),
+            CoroutineResult::Return(()) => {
+                block.barrier.leave();
+                block.warp().leave();
+                STACKS.with_borrow_mut(|stacks| stacks.push(coroutine.into_stack()));
+            }
+        }
+    };
+    for thread in 0..grid.threads {
+        let stack = STACKS.with_borrow_mut(Vec::pop);
+        let stack = stack.unwrap_or_else(|| DefaultStack::new(STACK_BYTES).expect("no memory for a stack"));
+        // SAFETY: the coroutine borrows `block` and `kernel`, and ends or is dropped in this function.
+        let coroutine = unsafe {
+            Coroutine::with_stack_unchecked(stack, move |yielder: &Yielder<(), ()>, ()| {
+                block.yielder.set(yielder);
+                kernel();
+            })
+        };
+        advance(thread, coroutine, &mut waiting);
+    }
+    while !waiting.is_empty() {
+        for (thread, coroutine) in core::mem::take(&mut waiting) {
+            advance(thread, coroutine, &mut waiting);
+        }
+    }
+}
+
+/// This thread's index in its block.
+pub fn thread_index() -> u32 {
+    running().thread.get()
+}
+
+/// Threads in a block.
+pub fn block_threads() -> u32 {
+    running().grid.threads
+}
+
+/// This block's index in the grid.
+pub fn block_index() -> u32 {
+    running().index
+}
+
+/// Blocks in the grid.
+pub fn grid_blocks() -> u32 {
+    running().grid.blocks
+}
+
+/// The block's shared memory: as many bytes as the launch asked for, aligned to 16, not initialised.
+pub fn shared_memory() -> *mut u8 {
+    running().shared.as_ptr() as *mut u8
+}
+
+/// Waits for every thread of the block, and orders their memory accesses.
+pub fn sync_block() {
+    let block = running();
+    block.barrier.wait(&block);
+}
+
+/// Waits for all 32 threads of the warp, and orders their memory accesses.
+pub fn sync_warp() {
+    let block = running();
+    block.warp().wait(&block);
+}
+
+/// The `value` that thread `lane` of this warp passed. All 32 threads must call.
+pub fn shuffle(value: u32, lane: u32) -> u32 {
+    running().exchange(value, |offers| offers[(lane % WARP) as usize].get())
+}
+
+/// Whether every thread of this warp passed `true`. All 32 threads must call.
+pub fn warp_all(value: bool) -> bool {
+    running().exchange(value.into(), |offers| offers.iter().all(|offer| offer.get() != 0))
+}
+
+/// Call this in each turn of a waiting loop. On the CPU it lets the block's other threads run.
+pub fn pause() {
+    match RUNNING.with_borrow(Clone::clone) {
+        Some(block) => {
+            if block.thread.get() == 0 {
+                std::thread::yield_now();
+            }
+            block.give_way();
+        }
+        None => core::hint::spin_loop(),
+    }
+}

@@ -1,0 +1,53 @@
+//! The architecture layer: everything that differs between the two device compilers and the CPU.
+//!
+//! Addresses are generic, so they may name device, mapped host or shared memory.
+
+#[cfg(not(target_arch = "nvptx64"))]
+mod cpu;
+#[cfg(not(target_arch = "nvptx64"))]
+mod cpu_block;
+#[cfg(all(target_arch = "nvptx64", not(feature = "rust-cuda")))]
+mod nvptx;
+#[cfg(all(target_arch = "nvptx64", feature = "rust-cuda"))]
+mod nvvm;
+#[cfg(target_arch = "nvptx64")]
+mod ptx;
+
+#[cfg(all(target_arch = "nvptx64", not(feature = "rust-cuda")))]
+pub use nvptx::*;
+#[cfg(all(target_arch = "nvptx64", feature = "rust-cuda"))]
+pub use nvvm::*;
+#[cfg(target_arch = "nvptx64")]
+pub use ptx::*;
+#[cfg(not(target_arch = "nvptx64"))]
+pub use {cpu::*, cpu_block::*};
+
+/// Threads in a warp.
+pub const WARP: u32 = 32;
+
+/// The size of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// Blocks in the grid.
+    pub blocks: u32,
+    /// Threads in each block.
+    pub threads: u32,
+    /// Bytes of shared memory for each block; see [`shared_memory`].
+    pub shared: u32,
+}
+
+impl Grid {
+    /// A grid with no shared memory.
+    pub const fn new(blocks: u32, threads: u32) -> Self {
+        Self { blocks, threads, shared: 0 }
+    }
+}
+
+/// Sixteen bytes, the widest access that one thread can make. Little-endian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Word {
+    /// Bytes 0 to 7.
+    pub lo: u64,
+    /// Bytes 8 to 15.
+    pub hi: u64,
+}

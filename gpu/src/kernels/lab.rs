@@ -1,0 +1,238 @@
+//! Kernels that benchmarks and tests launch as a user would launch their own.
+
+use crate::arch::{self, WARP, Word};
+use crate::group::DEPTH;
+use crate::walk::Lead;
+use crate::{Deadline, DmaPort, Flag, Group, Reader, View, ViewMut, copy};
+
+/// No wait in these kernels is longer.
+const PATIENCE: u64 = 5_000_000_000;
+/// What each thread, warp or block copies at a time in the styles that deal out pieces.
+const THREAD_PIECE: usize = 1 << 10;
+const WARP_PIECE: usize = 16 << 10;
+const BLOCK_PIECE: usize = 256 << 10;
+
+/// A way to write a copy inside a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Style {
+    /// One `memcpy` of 1 KiB for each thread.
+    Memcpy,
+    /// `dst[i] = src[i]` on bytes, over the grid.
+    Loop,
+    /// The library's copy at thread scope.
+    Thread,
+    /// At warp scope.
+    Warp,
+    /// At block scope.
+    Block,
+    /// At grid scope.
+    Grid,
+}
+
+/// The parameters of [`copy()`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CopyParams {
+    /// Contiguous.
+    pub dst: ViewMut<u8, 1>,
+    /// Contiguous, and as long.
+    pub src: View<u8, 1>,
+    /// How to copy.
+    pub style: Style,
+}
+
+/// Copies in the given style. Blocks are whole warps.
+#[inline(always)]
+pub unsafe fn copy(params: CopyParams) {
+    let (grid, len) = (Group::grid(), params.src.len());
+    let (group, piece, log2_threads) = match params.style {
+        Style::Loop => {
+            for i in grid.share(len) {
+                // SAFETY: the launcher vouches for the views, and each index has one thread.
+                unsafe { params.dst.set([i], params.src.get([i]).unwrap_or(0)) };
+            }
+            return;
+        }
+        Style::Memcpy | Style::Thread => (Group::thread(), THREAD_PIECE, Some(0)),
+        Style::Warp => (Group::warp(), WARP_PIECE, Some(WARP.trailing_zeros())),
+        Style::Block => (Group::block(), BLOCK_PIECE, None),
+        Style::Grid => (grid, len, None),
+    };
+    let (number, groups) = match log2_threads {
+        Some(shift) => (grid.rank() >> shift, grid.size() >> shift),
+        None if params.style == Style::Block => (arch::block_index() as usize, arch::grid_blocks() as usize),
+        None => (0, 1),
+    };
+    let mut start = number * piece;
+    while start < len {
+        // SAFETY: the piece lies inside both views, and has one group.
+        unsafe {
+            let (dst, src) = (params.dst.as_mut_ptr().add(start), params.src.as_ptr().add(start));
+            let len = piece.min(len - start);
+            match params.style {
+                Style::Memcpy => dst.copy_from_nonoverlapping(src, len),
+                // What `copy::bytes` and `copy::fetch` both are, inlined once.
+                _ => copy::led(
+                    group,
+                    dst,
+                    src,
+                    len,
+                    Lead::of(params.src.is_on_host(), params.dst.is_on_host()),
+                ),
+            }
+        }
+        start += groups * piece;
+    }
+}
+
+/// The parameters of [`request`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct RequestParams {
+    /// Contiguous.
+    pub dst: ViewMut<u8, 1>,
+    /// Contiguous, and as long.
+    pub src: View<u8, 1>,
+    /// Who makes the copy.
+    pub port: DmaPort,
+}
+
+/// Each block asks the host to copy its share, and waits. A timeout stops the kernel; the host knows of any other failure.
+#[inline(always)]
+pub unsafe fn request(params: RequestParams) {
+    let RequestParams { dst, src, port } = params;
+    let (start, len) = block_share(src.len(), 1);
+    if arch::thread_index() == 0 {
+        let by = Deadline::after(PATIENCE);
+        // SAFETY: the share lies inside both views, and has one block.
+        let done = unsafe {
+            port.request(dst.as_mut_ptr().add(start), src.as_ptr().add(start), len, by)
+                .and_then(|ticket| port.wait(ticket, by))
+        };
+        if done == Err(crate::DmaError::TimedOut) {
+            panic!()
+        }
+    }
+}
+
+/// The start and length of this block's part of `0..len`, cut at multiples of `unit`.
+#[inline(always)]
+fn block_share(len: usize, unit: usize) -> (usize, usize) {
+    let each = len.div_ceil(arch::grid_blocks().max(1) as usize).next_multiple_of(unit);
+    let start = len.min(each * arch::block_index() as usize);
+    (start, each.min(len - start))
+}
+
+/// The parameters of [`sum`] and [`stream`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct SumParams {
+    /// Contiguous. For `sum`, aligned whole 16-byte words, under 32 GiB.
+    pub src: View<u8, 1>,
+    /// Gets each block's wrapping sum of little-endian `u32`s; a last partial one is padded with zeros.
+    pub sums: ViewMut<u32, 1>,
+    /// The reader's chunk size. Shared memory is [`SUM_SHARED`] bytes, and the reader's after that.
+    pub chunk: usize,
+}
+
+/// Shared memory for adding up a block's threads.
+pub const SUM_SHARED: usize = 128;
+
+#[inline(always)]
+fn add_word(sum: u32, word: Word) -> u32 {
+    let half = |bits: u64| (bits as u32).wrapping_add((bits >> 32) as u32);
+    sum.wrapping_add(half(word.lo)).wrapping_add(half(word.hi))
+}
+
+#[inline(always)]
+fn warp_sum(mut sum: u32) -> u32 {
+    unroll!(i in [1 2 4 8 16], { sum = sum.wrapping_add(arch::shuffle(sum, (arch::thread_index() ^ i as u32) % WARP)) });
+    sum
+}
+
+#[inline(always)]
+unsafe fn publish(sum: u32, sums: ViewMut<u32, 1>) {
+    let (thread, warps, sum) = (arch::thread_index(), arch::shared_memory().cast::<u32>(), warp_sum(sum));
+    // SAFETY: each of at most 32 warps writes its own word of shared memory before the barrier, and
+    // each block its own sum.
+    unsafe {
+        if thread.is_multiple_of(WARP) {
+            warps.add((thread / WARP) as usize).write(sum);
+        }
+        arch::sync_block();
+        if thread < WARP {
+            let sum = warp_sum(if thread < arch::block_threads() / WARP {
+                warps.add(thread as usize).read()
+            } else {
+                0
+            });
+            if thread == 0 {
+                sums.set([arch::block_index() as usize], sum);
+            }
+        }
+    }
+}
+
+/// Sums an array where it lies. Blocks are whole warps.
+#[inline(always)]
+pub unsafe fn sum(params: SumParams) {
+    let (src, count, mut sum) = (params.src.as_ptr() as usize, (params.src.len() / 16) as u32, 0);
+    for items in Group::grid().rounds(count) {
+        let mut words = [Word::default(); DEPTH];
+        // SAFETY: the word is inside the view, which is aligned.
+        unroll!(i < 4, {
+            if items[i] < count {
+                words[i] = unsafe { arch::load_word(src + 16 * items[i] as usize, 0..16) }
+            }
+        });
+        unroll!(i < 4, { sum = add_word(sum, words[i]) });
+    }
+    // SAFETY: the launcher vouches for the view and the shared memory.
+    unsafe { publish(sum, params.sums) };
+}
+
+/// Sums an array through a [`Reader`] in each block. Blocks are whole warps.
+#[inline(always)]
+pub unsafe fn stream(params: SumParams) {
+    let ((start, len), block, mut sum) = (block_share(params.src.len(), 128), Group::block(), 0u32);
+    // SAFETY: the share lies inside the view; the launcher vouches for the shared memory; chunks are
+    // aligned, and only their own bytes are read.
+    unsafe {
+        let shared = arch::shared_memory().add(SUM_SHARED);
+        let mut reader = Reader::new(params.src.as_ptr().add(start), len, shared, params.chunk);
+        loop {
+            let Ok(chunk) = reader.next_chunk(Deadline::after(PATIENCE)) else { panic!() };
+            let Some(chunk) = chunk else { break };
+            for word in block.share(chunk.len() / 16) {
+                sum = add_word(sum, arch::load_word(chunk.as_ptr() as usize + 16 * word, 0..16));
+            }
+            for i in block.share(chunk.len() % 16) {
+                sum = sum.wrapping_add(
+                    u32::from(chunk.as_ptr().add((chunk.len() & !15) + i).read()) << (i % 4 * 8),
+                );
+            }
+        }
+        if reader.finish(Deadline::after(PATIENCE)).is_err() {
+            panic!()
+        }
+        publish(sum, params.sums);
+    }
+}
+
+/// The parameters of [`hold`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct HoldParams {
+    /// Ends the wait when it is not 0.
+    pub release: Flag,
+    /// The longest wait, in nanoseconds.
+    pub nanos: u64,
+}
+
+/// Occupies its queue until it is released or the time is up.
+#[inline(always)]
+pub unsafe fn hold(params: HoldParams) {
+    // Running out of time is one of the two expected ways to end.
+    let _ = params.release.wait(1, Deadline::after(params.nanos));
+}

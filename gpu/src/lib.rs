@@ -1,0 +1,66 @@
+//! The device half of cuferry: what a CUDA kernel written in Rust needs to read host memory in place,
+//! copy from inside the kernel, and talk to the host while it runs.
+//!
+//! | Need | Use |
+//! |---|---|
+//! | Declare a kernel | [`kernel!`], [`panic_handler!`] |
+//! | Index an array that the host passed | [`View`], [`ViewMut`] |
+//! | Copy at thread, warp, block or grid scope | [`copy`], [`Group`] |
+//! | Stream host memory through shared memory | [`Reader`] |
+//! | Signal and message the host | [`Flag`], [`Ring`], [`Deadline`] |
+//! | Ask the host for a DMA transfer | [`DmaPort`] |
+//!
+//! The same source compiles with Rust-CUDA, with rustc's NVPTX target, and for the host, where cuferry's
+//! CPU back end runs it. Only [`arch`] differs. Grids and blocks are one-dimensional.
+//!
+//! ```
+//! use cuferry_gpu::{Group, arch, copy};
+//!
+//! let (src, mut dst) = ([7u8; 1000], [0u8; 1000]);
+//! let (from, to) = (src.as_ptr(), dst.as_mut_ptr());
+//! let grid = arch::Grid { blocks: 1, threads: 64, shared: 0 };
+//! // SAFETY: both arrays hold 1,000 bytes, and every thread of the block makes the same call.
+//! arch::run_block(grid, 0, &|| unsafe { copy::bytes(Group::block(), to.add(3), from, 997) });
+//! assert_eq!((dst[2], dst[3], dst[999]), (0, 7, 7));
+//! ```
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
+#![cfg_attr(all(target_arch = "nvptx64", not(feature = "rust-cuda")), feature(abi_ptx, stdarch_nvptx))]
+
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
+
+/// Repeats a block with a constant in place of a loop counter. An array indexed at run time would move
+/// from registers or parameter space to local memory, and no compiler promises to unroll a loop.
+macro_rules! unroll {
+    ($i:ident < 4, $body:block) => { unroll!($i in [0 1 2 3], $body) };
+    ($i:ident < 8, $body:block) => { unroll!($i in [0 1 2 3 4 5 6 7], $body) };
+    ($i:ident < 16, $body:block) => { unroll!($i in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15], $body) };
+    ($i:ident in [$($n:literal)*], $body:block) => { $({ let $i: usize = $n; $body })* };
+}
+
+pub mod arch;
+pub mod copy;
+mod dma;
+mod flag;
+mod group;
+#[doc(hidden)]
+pub mod index;
+#[doc(hidden)]
+pub mod kernels;
+mod reader;
+mod ring;
+mod slot;
+mod view;
+#[doc(hidden)]
+pub mod walk;
+
+pub use dma::{DmaError, DmaPort};
+pub use flag::{Deadline, Flag, TimedOut};
+pub use group::Group;
+pub use reader::Reader;
+pub use ring::{Message, Ring};
+pub use view::{View, ViewMut};
+
+#[cfg(feature = "kernels")]
+panic_handler!();

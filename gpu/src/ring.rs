@@ -1,0 +1,123 @@
+//! A ring of messages in mapped host memory, from the host to a kernel or the other way.
+//!
+//! Each 8-byte word of a slot carries 7 bytes of message and the number of the lap. A receiver that finds
+//! the right lap in every word has the whole message, so one trip over the bus brings both the news and
+//! the contents.
+
+use crate::{Deadline, Flag, TimedOut, arch};
+
+/// What a [`Ring`] carries.
+pub type Message = [u64; 7];
+
+/// The message bits of a word.
+const PAYLOAD: u64 = (1 << 56) - 1;
+
+/// A one-way ring. Messages are numbered from 0; each number is sent once and received once.
+///
+/// Several threads may send, each its own numbers. One thread receives, in order. A receiver sees what
+/// the sending thread wrote before the message.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Ring {
+    address: usize,
+    log2_slots: u64,
+}
+
+impl Ring {
+    /// Words in a slot.
+    #[doc(hidden)]
+    pub const WORDS: usize = 16;
+    const SLOT: usize = Self::WORDS * 8;
+
+    /// The memory that a ring of `slots` slots needs.
+    pub const fn bytes(slots: usize) -> usize {
+        (slots + 1) * Self::SLOT
+    }
+
+    /// The ring at `address`. `slots` is a power of two.
+    ///
+    /// # Safety
+    /// [`bytes`](Self::bytes) bytes there start as zeros and are aligned to 8. Whenever the ring is used
+    /// they are valid where it is used, and have no other use.
+    #[inline(always)]
+    pub unsafe fn from_raw(address: usize, slots: usize) -> Self {
+        Self { address, log2_slots: slots.trailing_zeros().into() }
+    }
+
+    /// How many messages have been received.
+    #[inline(always)]
+    fn received(self) -> Flag {
+        // SAFETY: the ring's first word, as promised to `from_raw`.
+        unsafe { Flag::from_raw(self.address) }
+    }
+
+    /// The address of a word of message `number`, and the lap that marks it as present.
+    #[inline(always)]
+    fn word(self, number: u64, word: usize) -> (usize, u64) {
+        let slot = (number & ((1 << self.log2_slots) - 1)) as usize;
+        (
+            self.address + (slot + 1) * Self::SLOT + word % Self::WORDS * 8,
+            ((number >> self.log2_slots) + 1) << 56,
+        )
+    }
+
+    /// Writes 56 bits of a message, with no ordering and no wait for room.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn post(self, number: u64, word: usize, bits: u64) {
+        let (address, lap) = self.word(number, word);
+        // SAFETY: `word` keeps the address inside the ring.
+        unsafe { arch::store_relaxed(address, lap | bits & PAYLOAD) }
+    }
+
+    /// Reads 56 bits of a message if they have arrived, with no ordering.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn peek(self, number: u64, word: usize) -> Option<u64> {
+        let (address, lap) = self.word(number, word);
+        // SAFETY: `word` keeps the address inside the ring.
+        let bits = unsafe { arch::load_relaxed(address) } ^ lap;
+        (bits <= PAYLOAD).then_some(bits)
+    }
+
+    /// Sends message `number`, once there is room for it.
+    ///
+    /// # Errors
+    /// If the ring is still full at the deadline.
+    #[inline(always)]
+    pub fn send(self, number: u64, message: Message, deadline: Deadline) -> Result<(), TimedOut> {
+        if number >> self.log2_slots != 0 {
+            self.received().wait(number + 1 - (1 << self.log2_slots), deadline)?;
+        }
+        arch::fence_system();
+        let mut top_bytes = 0;
+        unroll!(i in [0 1 2 3 4 5 6], {
+            self.post(number, i, message[i]);
+            top_bytes |= message[i] >> 56 << (8 * i);
+        });
+        self.post(number, 7, top_bytes);
+        Ok(())
+    }
+
+    /// Receives message `number` if it has arrived.
+    #[inline(always)]
+    pub fn try_receive(self, number: u64) -> Option<Message> {
+        let mut words = [None; 8];
+        unroll!(i < 8, { words[i] = self.peek(number, i) });
+        let mut message = [0; 7];
+        unroll!(i in [0 1 2 3 4 5 6], { message[i] = words[i]? | words[7]? >> (8 * i) << 56 });
+        arch::fence_system();
+        // SAFETY: the ring's first word, as promised to `from_raw`. The fence makes this a release.
+        unsafe { arch::store_relaxed(self.address, number + 1) };
+        Some(message)
+    }
+
+    /// Waits for message `number`.
+    ///
+    /// # Errors
+    /// If the deadline passes first.
+    #[inline(always)]
+    pub fn receive(self, number: u64, deadline: Deadline) -> Result<Message, TimedOut> {
+        deadline.wait(|| self.try_receive(number))
+    }
+}

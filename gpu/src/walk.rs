@@ -1,0 +1,320 @@
+//! The general strided copy: runs of contiguous bytes along any number of axes.
+//!
+//! Each run is cut into columns, and consecutive threads take consecutive columns. A column is either one
+//! word of the width that every address allows, or a realigning slot. The outermost axis may take its
+//! rows from index lists.
+
+use crate::Group;
+use crate::arch::{self, Word};
+use crate::group::DEPTH;
+use crate::index::{Axes, Axis, Divisor, Pair};
+use crate::slot::{self, LINE, Run, Slot};
+pub use crate::slot::{Ends, Lead};
+
+/// The most bytes in one walk, which keeps its item numbers below 2^31.
+pub const MAX_BYTES: usize = 1 << 30;
+/// Items that one thread moves in a round.
+pub const ITEMS_PER_THREAD: usize = DEPTH;
+
+/// The integer type of an index list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum IndexType {
+    /// `u32`
+    U32,
+    /// `i32`
+    I32,
+    /// `i64`
+    I64,
+}
+
+impl IndexType {
+    /// Bytes in one index.
+    #[inline(always)]
+    pub fn size(self) -> usize {
+        if self == Self::I64 { 8 } else { 4 }
+    }
+
+    /// Entry `position` of the list at `list`.
+    ///
+    /// # Safety
+    /// That entry is aligned and readable.
+    #[inline(always)]
+    pub unsafe fn read(self, list: usize, position: usize) -> i64 {
+        // SAFETY: exactly the caller's promise.
+        unsafe {
+            match self {
+                Self::U32 => (list as *const u32).add(position).read().into(),
+                Self::I32 => (list as *const i32).add(position).read().into(),
+                Self::I64 => (list as *const i64).add(position).read(),
+            }
+        }
+    }
+}
+
+/// The rows that one side of a copy takes from its table.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Picks {
+    /// The address of the indices, or 0 to take the rows in order.
+    pub list: usize,
+    /// Rows in the table.
+    pub rows: usize,
+    /// The position of `list` in the caller's whole list.
+    pub first: usize,
+    /// Where to write a [`BadIndex`]: 16 aligned bytes, or 0 if the host has checked the list.
+    pub report: usize,
+    /// The indices' type.
+    pub kind: IndexType,
+}
+
+/// What a kernel found wrong with an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadIndex {
+    /// Where it stands in the list.
+    pub position: usize,
+    /// Its value.
+    pub index: i64,
+}
+
+impl BadIndex {
+    /// Decodes a report that started as zeros.
+    pub fn decode(report: [u64; 2]) -> Option<Self> {
+        Some(Self { position: report[0].checked_sub(1)? as usize, index: report[1] as i64 })
+    }
+}
+
+impl Picks {
+    /// The rows in order.
+    pub const NONE: Self = Self { list: 0, rows: 0, first: 0, report: 0, kind: IndexType::U32 };
+
+    /// Tells the host about a bad index. If there are several, it hears of one.
+    #[inline(always)]
+    pub(crate) unsafe fn complain(&self, position: u32, index: i64) {
+        if self.report != 0 {
+            let word = Word { lo: (self.first + position as usize + 1) as u64, hi: index as u64 };
+            // SAFETY: the caller vouches for `report`.
+            unsafe { arch::store_word(self.report, word) };
+        }
+    }
+
+    /// The row for each position. An index out of range is reported, and its item switched off.
+    #[inline(always)]
+    unsafe fn rows(&self, positions: [u32; DEPTH], live: &mut [bool; DEPTH]) -> [usize; DEPTH] {
+        let mut rows = [0; DEPTH];
+        unroll!(i < 4, { rows[i] = positions[i] as usize });
+        if self.list != 0 {
+            // SAFETY: positions are below the outer extent, and the caller vouches for that many indices.
+            unroll!(i < 4, { rows[i] = unsafe { self.kind.read(self.list, rows[i]) } as usize });
+            unroll!(i < 4, {
+                if rows[i] >= self.rows {
+                    live[i] = false;
+                    // SAFETY: the caller vouches for `report`.
+                    unsafe { self.complain(positions[i], rows[i] as i64) };
+                }
+            });
+        }
+        rows
+    }
+}
+
+/// A strided copy of at most [`MAX_BYTES`], with up to `N` axes inside the outermost.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Walk<const N: usize> {
+    base: Pair,
+    run: u32,
+    /// Bytes in a column, or 0 for slots.
+    width: u32,
+    items: u32,
+    lead: Lead,
+    columns: Divisor,
+    ends: Ends,
+    outer: Axis,
+    picks: [Picks; 2],
+    inner: Axes<N>,
+}
+
+/// How a run is cut into columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Columns {
+    /// Bytes in a column, or 0 for slots.
+    pub width: usize,
+    /// Columns in a run.
+    pub count: usize,
+    /// The side whose lines slots follow.
+    pub lead: Lead,
+}
+
+/// The largest power of two, up to 16, that divides `bits`.
+#[inline(always)]
+pub fn alignment(bits: usize) -> usize {
+    1 << (bits | 16).trailing_zeros()
+}
+
+impl Columns {
+    /// Slots for runs of `run` bytes. `bits` is the OR of each side's address and strides.
+    #[inline(always)]
+    pub fn slots(run: usize, bits: Pair, lead: Lead) -> Self {
+        let host_bits = if lead == Lead::Source { bits.src } else { bits.dst };
+        let reach = 16 - alignment(bits.dst) + run;
+        if lead != Lead::Neither && run > LINE && (host_bits | run) & (LINE - 1) != 0 {
+            Self { width: 0, count: (LINE - 16 + reach).div_ceil(LINE) * (LINE / 16), lead }
+        } else {
+            Self { width: 0, count: reach.div_ceil(16), lead: Lead::Neither }
+        }
+    }
+
+    /// Slots or words, whichever suits such runs.
+    #[inline(always)]
+    pub fn choose(run: usize, bits: Pair, lead: Lead) -> Self {
+        let (slots, width) = (Self::slots(run, bits, lead), alignment(bits.src | bits.dst | run));
+        // A slot costs several times a word's instructions, so it must replace several words.
+        if slots.lead == Lead::Neither && (width == 16 || run < 24 * width) {
+            return Self { width, count: run >> width.trailing_zeros(), lead };
+        }
+        slots
+    }
+}
+
+impl<const N: usize> Walk<N> {
+    /// Describes a copy of `run` contiguous bytes at each point of the axes.
+    #[inline(always)]
+    pub fn new(src: usize, dst: usize, run: usize, inner: Axes<N>, outer: Axis, lead: Lead) -> Self {
+        let mut bits = Pair { src: src | outer.src as usize, dst: dst | outer.dst as usize };
+        let mut reach = along((src, src + run), outer);
+        let mut runs = outer.extent.get();
+        unroll!(a < 16, {
+            if a < N && (a as u32) < inner.rank {
+                let axis = inner.axes[a];
+                bits = Pair { src: bits.src | axis.src as usize, dst: bits.dst | axis.dst as usize };
+                reach = along(reach, axis);
+                runs *= axis.extent.get();
+            }
+        });
+        let columns = Columns::choose(run, bits, lead);
+        Self {
+            base: Pair { src, dst },
+            run: run as u32,
+            width: columns.width as u32,
+            items: runs * columns.count as u32,
+            lead: columns.lead,
+            columns: Divisor::new(columns.count as u32),
+            ends: Ends::new(reach.0, reach.1),
+            outer,
+            picks: [Picks::NONE; 2],
+            inner,
+        }
+    }
+
+    /// Takes the outermost axis's rows from lists. `ends` are those of the source's whole table.
+    pub fn pick(&mut self, source: Picks, destination: Picks, ends: Ends) {
+        (self.picks, self.ends) = ([source, destination], ends);
+    }
+
+    /// Columns in the whole walk.
+    #[inline(always)]
+    pub fn items(&self) -> u32 {
+        self.items
+    }
+
+    /// Bytes in a column, or 0 for slots.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.width as usize
+    }
+
+    /// For each item its run's addresses, its column, and whether it is to be copied.
+    #[inline(always)]
+    unsafe fn locate(&self, items: [u32; DEPTH]) -> ([Pair; DEPTH], [u32; DEPTH], [bool; DEPTH]) {
+        let (mut at, mut columns, mut live) = ([self.base; DEPTH], [0; DEPTH], [false; DEPTH]);
+        let mut rest = [0; DEPTH];
+        unroll!(i < 4, {
+            live[i] = items[i] < self.items();
+            (rest[i], columns[i]) = self.columns.split(if live[i] { items[i] } else { items[0] });
+        });
+        self.inner.locate(&mut rest, &mut at);
+        // SAFETY: what is left of an item number is below the outer extent.
+        let (from, to) =
+            unsafe { (self.picks[0].rows(rest, &mut live), self.picks[1].rows(rest, &mut live)) };
+        unroll!(i < 4, { at[i] = self.outer.advance(at[i], from[i], to[i]) });
+        (at, columns, live)
+    }
+
+    /// Copies some items of a walk in words. The first item is in range.
+    #[inline(always)]
+    pub(crate) unsafe fn words(&self, items: [u32; DEPTH]) {
+        // SAFETY: the caller vouches for the index lists.
+        let (mut at, columns, live) = unsafe { self.locate(items) };
+        unroll!(i < 4, {
+            let offset = (columns[i] * self.width) as usize;
+            at[i] = Pair { src: at[i].src.wrapping_add(offset), dst: at[i].dst.wrapping_add(offset) };
+        });
+        macro_rules! each {
+            ($zero:expr, $load:expr, $store:expr) => {{
+                let mut values = [$zero; DEPTH];
+                unroll!(i < 4, {
+                    if live[i] {
+                        values[i] = $load(at[i].src)
+                    }
+                });
+                unroll!(i < 4, {
+                    if live[i] {
+                        $store(at[i].dst, values[i])
+                    }
+                });
+            }};
+            ($ty:ty) => {
+                each!(0, |at| (at as *const $ty).read(), |at, value| (at as *mut $ty).write(value))
+            };
+        }
+        // SAFETY: a live item is a column of the walk, which the caller vouches for; `width` divides
+        // every address; and each item has one thread.
+        unsafe {
+            match self.width {
+                16 => each!(Word::default(), |at| arch::load_word(at, 0..16), arch::store_word),
+                8 => each!(u64),
+                4 => each!(u32),
+                2 => each!(u16),
+                _ => each!(u8),
+            }
+        }
+    }
+
+    /// Copies some items of a walk in slots. The first item is in range.
+    #[inline(always)]
+    pub(crate) unsafe fn slots(&self, items: [u32; DEPTH]) {
+        // SAFETY: the caller vouches for the index lists.
+        let (at, columns, live) = unsafe { self.locate(items) };
+        let mut slots = [Slot::default(); DEPTH];
+        unroll!(i < 4, {
+            let run = Run { src: at[i].src, dst: at[i].dst, len: if live[i] { self.run } else { 0 } };
+            slots[i] = run.slot(columns[i], self.lead);
+        });
+        // SAFETY: the slots lie in the walk's runs, and those between `ends`.
+        unsafe { slot::transfer::<false>(self.ends, slots) };
+    }
+
+    /// Copies some items, of either kind. The first item is in range.
+    #[inline(always)]
+    pub(crate) unsafe fn either(&self, items: [u32; DEPTH]) {
+        // SAFETY: the caller vouches for the walk.
+        unsafe { if self.width == 0 { self.slots(items) } else { self.words(items) } }
+    }
+
+    /// Makes the whole copy. The caller vouches for every address that the walk names.
+    #[inline(always)]
+    pub(crate) unsafe fn copy(&self, group: Group) {
+        for items in group.rounds(self.items()) {
+            // SAFETY: exactly the caller's promise.
+            unsafe { self.either(items) };
+        }
+    }
+}
+
+/// The source's reach, from its start to its end, when it is repeated along `axis`.
+#[inline(always)]
+fn along((start, end): (usize, usize), axis: Axis) -> (usize, usize) {
+    let span = (axis.extent.get() as isize - 1).wrapping_mul(axis.src);
+    (start.wrapping_add_signed(span.min(0)), end.wrapping_add_signed(span.max(0)))
+}
