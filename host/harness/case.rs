@@ -1,0 +1,234 @@
+//! The case file format.
+
+use crate::{Error, Explanation, Layout, MAX_RANK, Memory, Options, Outline, Profile, Result};
+use serde::Deserialize;
+use serde::de::{self, Deserializer};
+use std::path::Path;
+
+/// Bytes after the views in an allocation of the default size.
+const MARGIN: usize = 64;
+/// Eight sets of this many rows take a few GiB.
+const MOST_RANDOM_ROWS: usize = 1 << 26;
+/// No machine has more memory.
+const LARGEST_ALLOCATION: usize = 1 << 48;
+
+/// Where one side of a case lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Location {
+    /// In an allocation of its own.
+    Own(Memory),
+    /// In the source's allocation.
+    Source,
+}
+
+impl std::str::FromStr for Location {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let all = Memory::ALL
+            .map(|memory| (memory.name(), Self::Own(memory)))
+            .into_iter()
+            .chain([("source", Self::Source)]);
+        let found = all.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        found
+            .map(|found| found.1)
+            .ok_or_else(|| format!("`{name}` is not device, pinned, registered, pageable or source"))
+    }
+}
+
+impl TryFrom<String> for Location {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+/// The rows that one side of a case picks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Picked {
+    /// These.
+    Listed(Vec<i64>),
+    /// Distinct ones from a fixed seed.
+    Random,
+}
+
+impl<'de> Deserialize<'de> for Picked {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "`index` must be a list of integers or \"random\"")]
+        enum Written {
+            List(Vec<i64>),
+            Word(String),
+        }
+        match Written::deserialize(deserializer)? {
+            Written::List(list) => Ok(Self::Listed(list)),
+            Written::Word(word) if word.trim().eq_ignore_ascii_case("random") => Ok(Self::Random),
+            Written::Word(word) => Err(de::Error::custom(format!(
+                "`index` must be a list of integers or \"random\", not `{word}`"
+            ))),
+        }
+    }
+}
+
+/// One side of a case.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SideSpec {
+    /// Its memory.
+    pub memory: Location,
+    /// The byte position of element `[0, 0, ..]`.
+    #[serde(default)]
+    pub offset: i64,
+    /// In bytes; row-major by default.
+    pub strides: Option<Vec<isize>>,
+    /// The allocation's size; by default 64 more than the views on it reach.
+    pub bytes: Option<usize>,
+    /// The extent of axis 0 on this side, from which `index` picks.
+    pub rows: Option<usize>,
+    /// The picked rows.
+    pub index: Option<Picked>,
+}
+
+impl From<Location> for SideSpec {
+    /// A row-major array.
+    fn from(memory: Location) -> Self {
+        Self { memory, offset: 0, strides: None, bytes: None, rows: None, index: None }
+    }
+}
+
+impl From<Memory> for SideSpec {
+    /// A row-major array in an allocation of its own.
+    fn from(memory: Memory) -> Self {
+        Location::Own(memory).into()
+    }
+}
+
+impl SideSpec {
+    /// The same side with this offset and these strides.
+    pub fn strided(self, offset: usize, strides: &[isize]) -> Self {
+        Self { offset: offset as i64, strides: Some(strides.to_vec()), ..self }
+    }
+
+    /// The same side as a table of `rows` rows, picked at random.
+    pub fn random_rows(self, rows: usize) -> Self {
+        Self { rows: Some(rows), index: Some(Picked::Random), ..self }
+    }
+}
+
+/// A copy to check or time.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// Its name in reports.
+    pub name: String,
+    /// Bytes in an element.
+    pub elem: usize,
+    /// The shape of what is copied.
+    pub shape: Vec<usize>,
+    /// The source.
+    pub src: SideSpec,
+    /// The destination.
+    pub dst: SideSpec,
+}
+
+/// A case's checked layouts, source first. Each has a last axis for the bytes of an element.
+pub(super) struct Geometry {
+    pub memory: [Memory; 2],
+    pub layouts: [Layout; 2],
+    pub bytes: [usize; 2],
+    pub in_place: bool,
+}
+
+impl Case {
+    /// A copy of `shape` elements of `elem` bytes.
+    pub fn new(
+        name: impl Into<String>,
+        elem: usize,
+        shape: &[usize],
+        src: impl Into<SideSpec>,
+        dst: impl Into<SideSpec>,
+    ) -> Self {
+        Self { name: name.into(), elem, shape: shape.to_vec(), src: src.into(), dst: dst.into() }
+    }
+
+    fn layout(&self, side: &SideSpec, bytes: usize) -> Result<Layout> {
+        let mut shape = self.shape.clone();
+        match (side.rows, &side.index, shape.first_mut()) {
+            (None, None, _) => {}
+            (Some(rows), Some(picked), Some(count)) => {
+                match picked {
+                    Picked::Listed(list) => {
+                        Error::limit("the length of `index`", list.len(), *count, *count)?
+                    }
+                    Picked::Random => Error::limit(
+                        "the number of distinct random rows",
+                        *count,
+                        0,
+                        rows.min(MOST_RANDOM_ROWS),
+                    )?,
+                }
+                *count = rows;
+            }
+            (Some(_), Some(_), None) => return Err(Error::NoSuchAxis { axis: 0, rank: 0 }),
+            _ => return Err(Error::Case { cause: "`rows` and `index` need each other" }),
+        }
+        Error::limit("the number of axes", shape.len(), 0, MAX_RANK - 1)?;
+        let mut strides =
+            side.strides.clone().unwrap_or(Layout::dense(&shape, self.elem)?.strides().to_vec());
+        let before = |_| Error::OutOfBounds { start: side.offset.into(), end: side.offset.into(), bytes };
+        let offset = side.offset.try_into().map_err(before)?;
+        Layout::strided(offset, &shape, &strides, self.elem, bytes)?;
+        shape.push(self.elem);
+        strides.push(1);
+        Layout::strided(offset, &shape, &strides, 1, bytes)
+    }
+
+    pub(super) fn geometry(&self) -> Result<Geometry> {
+        let Location::Own(source) = self.src.memory else {
+            return Err(Error::Case { cause: "only the destination's memory can be `source`" });
+        };
+        let (target, sized_by) = match self.dst.memory {
+            Location::Own(memory) => (memory, &self.dst),
+            Location::Source => (source, &self.src),
+        };
+        let in_place = self.dst.memory == Location::Source;
+        let layout = |side, given: Option<usize>| self.layout(side, given.unwrap_or(LARGEST_ALLOCATION));
+        let layouts = [layout(&self.src, self.src.bytes)?, layout(&self.dst, sized_by.bytes)?];
+        let mut ends = layouts.map(|layout| layout.reach().end);
+        if in_place {
+            ends = [ends[0].max(ends[1]); 2];
+        }
+        let bytes = [self.src.bytes.unwrap_or(ends[0] + MARGIN), sized_by.bytes.unwrap_or(ends[1] + MARGIN)];
+        Error::limit("an allocation's size", bytes[0].max(bytes[1]), 0, LARGEST_ALLOCATION)?;
+        Ok(Geometry { memory: [source, target], layouts, bytes, in_place })
+    }
+
+    /// Predicts the copy from a profile, with no device and no memory.
+    pub fn explain(&self, profile: &Profile, options: Options) -> Result<Explanation> {
+        let Geometry { memory, layouts, in_place, .. } = self.geometry()?;
+        let [src, dst] = [(0, &self.src), (1, &self.dst)].map(|(end, side)| Outline {
+            memory: memory[end],
+            layout: layouts[end],
+            picked: side.rows.map(|_| self.shape[0]),
+        });
+        profile.explain(src, dst, in_place, options)
+    }
+}
+
+/// Parses a case file. An error gives the line and column.
+pub fn parse_cases(text: &str) -> Result<Vec<Case>, toml::de::Error> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        case: Vec<Case>,
+    }
+    toml::from_str::<File>(text).map(|file| file.case)
+}
+
+/// Reads a case file of up to 64 MiB.
+pub fn read_cases(path: &Path) -> Result<Vec<Case>> {
+    parse_cases(&crate::files::read_text(path)?)
+        .map_err(|error| Error::file(path, error.to_string().trim_end()))
+}

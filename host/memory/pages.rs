@@ -1,0 +1,94 @@
+//! Host pages for large buffers: huge, on the GPU's NUMA node, and first touched by many threads.
+//!
+//! Pinning such pages takes a fraction of the time that the driver's allocator needs for small ones.
+
+use crate::threads::Crew;
+use memmap2::MmapMut;
+use std::io;
+
+/// A huge page.
+pub const HUGE: usize = 2 << 20;
+const PAGE: usize = 4 << 10;
+/// Smaller requests are not worth asking the system about.
+const WORTH_CHECKING: usize = 64 << 20;
+
+/// Refuses a request that the system would grant now and kill the process for later.
+pub fn require(bytes: usize) -> io::Result<()> {
+    let available = || {
+        let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+        let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+        Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+    };
+    match (bytes >= WORTH_CHECKING).then(available).flatten() {
+        Some(free) if free < bytes => Err(io::Error::other(format!("the host has {free} bytes available"))),
+        _ => Ok(()),
+    }
+}
+
+/// Zeroed host memory.
+pub struct Pages {
+    pub address: usize,
+    _mapping: MmapMut,
+}
+
+impl Pages {
+    pub fn new(bytes: usize, node: Option<u32>, crew: &Crew) -> io::Result<Self> {
+        // The slack that aligns the start is never touched, so it costs addresses only.
+        let mut mapping = MmapMut::map_anon(bytes + HUGE)?;
+        let address = (mapping.as_mut_ptr() as usize).next_multiple_of(HUGE);
+        advise(address, bytes, node);
+        crew.for_each(bytes.div_ceil(HUGE), |number| {
+            for offset in (number * HUGE..bytes.min((number + 1) * HUGE)).step_by(PAGE) {
+                // SAFETY: the byte is inside the new mapping, and in this thread's part of it.
+                unsafe { ((address + offset) as *mut u8).write_volatile(0) };
+            }
+        });
+        Ok(Self { address, _mapping: mapping })
+    }
+}
+
+/// States preferences; the memory works the same where the system declines them.
+#[cfg(target_os = "linux")]
+fn advise(address: usize, bytes: usize, node: Option<u32>) {
+    // SAFETY: neither call changes the contents of the range, which is ours; the mask has the stated bits.
+    unsafe {
+        libc::madvise(address as *mut libc::c_void, bytes, libc::MADV_HUGEPAGE);
+        let mut mask = [0u64; 16];
+        if let Some(node) = node.filter(|&node| node < 1023) {
+            mask[node as usize / 64] = 1 << (node % 64);
+            libc::syscall(
+                libc::SYS_mbind,
+                address,
+                bytes,
+                libc::MPOL_PREFERRED,
+                mask.as_ptr(),
+                1024usize,
+                0usize,
+            );
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise(_: usize, _: usize, _: Option<u32>) {}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn policy(pages: &Pages) -> Option<String> {
+        let maps = std::fs::read_to_string("/proc/self/numa_maps").ok()?;
+        let start = |line: &&str| usize::from_str_radix(line.split(' ').next().unwrap(), 16).unwrap();
+        Some(maps.lines().rfind(|line| start(line) <= pages.address)?.split(' ').nth(1)?.to_owned())
+    }
+
+    #[test]
+    fn pages_prefer_the_gpus_node_and_need_none() {
+        for (node, expected) in [(Some(0), "prefer:0"), (None, "default"), (Some(999), "default")] {
+            let pages = Pages::new(2 * HUGE, node, &Crew::new(2)).unwrap();
+            assert_eq!(pages.address % HUGE, 0);
+            // A kernel without NUMA has no policies to show.
+            assert!(policy(&pages).is_none_or(|policy| policy == expected), "{node:?}: {:?}", policy(&pages));
+        }
+    }
+}

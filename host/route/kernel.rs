@@ -1,0 +1,174 @@
+//! The route `kernel`: a kernel reads and writes both sides where they lie.
+
+use super::{Builder, Report};
+use crate::backend::{Backend, Dma, Function, Module, Op};
+use crate::engine::Engine;
+use crate::layout::{Chunks, End, Transfer};
+use crate::memory::Block;
+use crate::plan::kernel as plan;
+use crate::{Kernel, Memory, Result};
+use cuferry_gpu::kernels::strided::{self, Bell};
+use cuferry_gpu::kernels::{batch, resident, tiles};
+use cuferry_gpu::walk::MAX_BYTES;
+use cuferry_gpu::{Deadline, Flag};
+use std::sync::Arc;
+
+/// Longer index lists are copied to the device first, rather than read over the link by each row.
+const MOST_MAPPED_INDICES: usize = 2048;
+
+/// The built-in kernels, all loaded before the first is launched.
+pub struct Kernels {
+    pub module: Arc<dyn Module>,
+    words: Kernel<strided::Params>,
+    slots: Kernel<strided::Params>,
+    distinct: Kernel<strided::Distinct>,
+    tiles: Kernel<tiles::Params>,
+    pub(super) batch: Kernel<batch::Params>,
+    pub(super) resident: Kernel<resident::Params>,
+}
+
+impl Kernels {
+    pub fn load(backend: &dyn Backend, portable: bool) -> Result<Self> {
+        let module = backend.load(match backend.info().sm >= 90 && !portable {
+            true => include_str!(concat!(env!("CUFERRY_PTX"), "/sm_90.ptx")),
+            false => include_str!(concat!(env!("CUFERRY_PTX"), "/sm_70.ptx")),
+        })?;
+        let context = backend.context();
+        let mut tiles = Function::new(&module, "cuferry_tiles", tiles::tiles)?;
+        tiles.blocks_overlap = true;
+        Ok(Self {
+            words: Kernel::find(&module, context, "cuferry_words", strided::words)?,
+            slots: Kernel::find(&module, context, "cuferry_slots", strided::slots)?,
+            distinct: Kernel::find(&module, context, "cuferry_distinct", strided::distinct)?,
+            tiles: Kernel::new(tiles, context),
+            batch: Kernel::find(&module, context, "cuferry_batch", batch::batch)?,
+            resident: Kernel::find(&module, context, "cuferry_resident", resident::serve)?,
+            module,
+        })
+    }
+}
+
+/// A flag that a short kernel raises as it ends, a few microseconds before the driver would report it.
+pub struct Doorbell {
+    flag: Block,
+    count: Block,
+}
+
+impl Doorbell {
+    /// Only a copy predicted to take less than this rings.
+    pub const WORTH_MICROS: f64 = 200.0;
+    /// How long the host spins before it leaves the waiting to the driver, which also notices failures.
+    const PATIENCE_NANOS: u64 = 400_000;
+
+    pub fn new(engine: &Engine) -> Result<Self> {
+        Ok(Self { flag: engine.pools.pinned.holding(&[0u64])?, count: engine.zeroed(Memory::Device, 8)? })
+    }
+
+    pub(super) fn bell(&self) -> Bell {
+        Bell { flag: self.flag.device(), count: self.count.device() }
+    }
+
+    fn flag(&self) -> Flag {
+        // SAFETY: the block is aligned host memory that lives as long as `self` and has no other use.
+        unsafe { Flag::from_raw(self.flag.address()) }
+    }
+
+    pub fn reset(&self) {
+        self.flag().raise(0);
+    }
+
+    /// Whether it rang in time.
+    pub fn listen(&self) -> bool {
+        self.flag().wait(1, Deadline::after(Self::PATIENCE_NANOS)).is_ok()
+    }
+}
+
+impl Builder<'_> {
+    /// The bell for the program's last kernel.
+    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>) -> Bell {
+        let doorbell = doorbell.filter(|_| crate::tune!(BELL, 1) == 1);
+        self.program.rings = doorbell.is_some();
+        doorbell.map(Doorbell::bell).unwrap_or_default()
+    }
+
+    /// Sees to the index lists. Returns where each side's bad indices are reported, and the copy's veto.
+    fn guard_picks(&mut self, transfer: &mut Transfer) -> Result<([usize; 2], usize)> {
+        let (mut reports, mut veto, count) = ([0; 2], 0, transfer.axes[0].extent);
+        for end in End::BOTH {
+            let Some(pick) = &mut transfer.sides[end].pick else { continue };
+            if pick.host != 0 && !pick.stored && count > MOST_MAPPED_INDICES {
+                let bytes = count * pick.kind.size();
+                let copy = self.temporary(Memory::Device, bytes)?.address();
+                self.push(Op::Copy(Dma::flat([pick.host, copy], [true, false], bytes)));
+                pick.device = copy;
+            }
+            if pick.checked {
+                continue;
+            }
+            let block = self.engine.pools.pinned.holding(&[0u64; 2])?;
+            reports[end] = block.device();
+            self.program.reports.push(Report { block, rows: pick.rows });
+            if pick.distinct {
+                let entries = (2 * count).next_power_of_two();
+                let bytes = 8 + 8 * entries;
+                veto = self.temporary(Memory::Device, bytes)?.address();
+                self.push(Op::Zero { address: veto, bytes });
+                let params = strided::Distinct {
+                    picks: plan::picks(Some(*pick), reports[end]),
+                    count,
+                    table: veto,
+                    log2_size: entries.ilog2(),
+                };
+                self.push(
+                    self.engine
+                        .kernels
+                        .distinct
+                        .op(plan::grid(4 * count, None, &self.engine.profile.machine), params),
+                );
+            }
+        }
+        Ok((reports, veto))
+    }
+
+    pub(super) fn kernel(&mut self, mut transfer: Transfer, doorbell: Option<&Doorbell>) -> Result<()> {
+        let (reports, veto) =
+            if transfer.is_picked() { self.guard_picks(&mut transfer)? } else { ([0; 2], 0) };
+        self.launch(transfer, reports, veto, doorbell);
+        Ok(())
+    }
+
+    /// Adds the launches for a transfer whose index lists the device can read.
+    pub(super) fn launch(
+        &mut self,
+        mut transfer: Transfer,
+        reports: [usize; 2],
+        veto: usize,
+        doorbell: Option<&Doorbell>,
+    ) {
+        let Engine { kernels, profile, .. } = self.engine;
+        let (crosses, bytes) = (transfer.host_end().is_some(), transfer.bytes());
+        if plan::suits_tiles(&transfer) {
+            let (params, grid) = plan::tiling(
+                &transfer,
+                plan::budget(crosses, bytes, crate::tune!(TW, 4), &self.options),
+                &profile.machine,
+            );
+            let bell = self.bell(doorbell);
+            return self.push(kernels.tiles.op(grid, tiles::Params { bell, ..params }));
+        }
+        transfer.simplify(plan::leading_end(&transfer));
+        let parts = Chunks::new(&transfer, MAX_BYTES);
+        let bell = self.bell(doorbell.filter(|_| parts.len() == 1));
+        for part in parts.iter() {
+            let walk = plan::walk(&part, reports);
+            let (kernel, width) =
+                if walk.width() == 0 { (&kernels.slots, 16) } else { (&kernels.words, walk.width()) };
+            let grid = plan::grid(
+                walk.items() as usize,
+                plan::budget(crosses, bytes, width, &self.options),
+                &profile.machine,
+            );
+            self.push(kernel.op(grid, strided::Params { bell, veto, walk }));
+        }
+    }
+}

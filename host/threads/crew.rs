@@ -1,0 +1,146 @@
+//! Lends a rayon pool's threads to a caller that does the work itself as well.
+//!
+//! A rayon scope would wait for every helper to wake, and then put the caller to sleep. Both take longer
+//! than a small copy, so here a helper that arrives after the work is gone is simply not waited for.
+
+use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long a helper looks for more work before it lets rayon put it to sleep.
+const LINGER: Duration = Duration::from_micros(300);
+/// The bit of `Job::inside` that turns helpers away.
+const CLOSED: usize = 1 << (usize::BITS - 1);
+
+pub struct Crew {
+    threads: usize,
+    pool: OnceLock<Option<ThreadPool>>,
+}
+
+struct Job {
+    /// Valid only for a helper that is counted in `inside`.
+    work: *const (dyn Fn(bool) + Sync),
+    inside: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+// SAFETY: `work` points to a `Sync` closure, and the other fields are atomics.
+unsafe impl Send for Job {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Job {}
+
+impl Job {
+    /// Works as helper `number` of `1..=helpers`, after waking two more.
+    fn help(self: Arc<Self>, number: usize, helpers: usize) {
+        let enter = |inside: usize| (inside & CLOSED == 0).then_some(inside + 1);
+        if self.inside.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
+            for next in 2 * number + 1..=(2 * number + 2).min(helpers) {
+                let job = self.clone();
+                rayon::spawn(move || job.help(next, helpers));
+            }
+            // SAFETY: `Closing` keeps the closure's frame alive while this helper is counted.
+            if catch_unwind(AssertUnwindSafe(|| unsafe { (*self.work)(false) })).is_err() {
+                self.panicked.store(true, Ordering::Relaxed);
+            }
+            self.inside.fetch_sub(1, Ordering::Release);
+        }
+        linger();
+    }
+}
+
+fn linger() {
+    thread_local!(static LINGERING: Cell<bool> = const { Cell::new(false) });
+    if LINGERING.replace(true) {
+        return;
+    }
+    let mut since = Instant::now();
+    while since.elapsed() < LINGER {
+        match rayon::yield_now() {
+            Some(Yield::Executed) => since = Instant::now(),
+            _ => std::thread::yield_now(),
+        }
+    }
+    LINGERING.set(false);
+}
+
+/// Waits for the helpers that are at work, also when the caller's share panics.
+struct Closing<'a>(&'a Job);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        self.0.inside.fetch_or(CLOSED, Ordering::Relaxed);
+        while self.0.inside.load(Ordering::Acquire) != CLOSED {
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Crew {
+    /// A crew of `threads` threads, the caller included. They start on first use.
+    pub fn new(threads: usize) -> Self {
+        Self { threads: threads.max(1), pool: OnceLock::new() }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Calls `work(true)` here, and `work(false)` on other threads, up to `threads` in all. Any one call
+    /// must be able to finish the whole task, as by taking [`Tickets`].
+    pub fn run(&self, threads: usize, work: &(dyn Fn(bool) + Sync)) {
+        let helpers = threads.min(self.threads).saturating_sub(1);
+        let build = || {
+            ThreadPoolBuilder::new()
+                .num_threads(self.threads - 1)
+                .thread_name(|_| "cuferry-crew".into())
+                .build()
+        };
+        let Some(pool) = (helpers > 0).then(|| self.pool.get_or_init(|| build().ok()).as_ref()).flatten()
+        else {
+            return work(true);
+        };
+        // SAFETY: only the lifetime changes, and `Closing` outwaits every use of the pointer.
+        let erased =
+            unsafe { std::mem::transmute::<&(dyn Fn(bool) + Sync), *const (dyn Fn(bool) + Sync)>(work) };
+        let job =
+            Arc::new(Job { work: erased, inside: AtomicUsize::new(0), panicked: AtomicBool::new(false) });
+        let closing = Closing(&job);
+        for number in 1..=helpers.min(2) {
+            let job = job.clone();
+            pool.spawn(move || job.help(number, helpers));
+        }
+        work(true);
+        drop(closing);
+        assert!(!job.panicked.load(Ordering::Relaxed), "a helper thread panicked");
+    }
+
+    /// Calls `each` once for every number below `count`, on as many threads as there is work for.
+    pub fn for_each(&self, count: usize, each: impl Fn(usize) + Sync) {
+        let tickets = Tickets::new(count);
+        self.run(count, &|_| std::iter::from_fn(|| tickets.take()).for_each(&each));
+    }
+}
+
+/// Hands out each number below a count once.
+pub struct Tickets {
+    next: AtomicUsize,
+    count: usize,
+}
+
+impl Tickets {
+    pub fn new(count: usize) -> Self {
+        Self { next: AtomicUsize::new(0), count }
+    }
+
+    pub fn take(&self) -> Option<usize> {
+        Some(self.next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < self.count)
+    }
+
+    /// Hands out no more.
+    pub fn cancel(&self) {
+        self.next.fetch_max(self.count, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,7 @@
+//! The two ways in which cuferry uses CPU threads.
+
+mod crew;
+mod worker;
+
+pub use crew::{Crew, Tickets};
+pub use worker::Worker;
