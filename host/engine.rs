@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub struct Engine {
     pub resident: Mutex<Option<Resident>>,
-    staging: Mutex<Option<Arc<Staging>>>,
+    pub staging: Staging,
     pub kernels: Kernels,
     pub profile: Profile,
     pub pools: Pools,
@@ -27,7 +27,7 @@ impl Engine {
         let crew = Arc::new(Crew::new(config.threads));
         Ok(Self {
             resident: Mutex::default(),
-            staging: Mutex::default(),
+            staging: Staging::default(),
             kernels: Kernels::load(&*backend, config.portable_ptx)?,
             profile: Profile { machine: Machine::new(backend.info(), crew.threads()), ..profile },
             pools: Pools::new(&backend, &crew, config),
@@ -37,17 +37,9 @@ impl Engine {
         })
     }
 
-    /// The pinned ring, which is made on first use.
-    pub fn staging(&self) -> Result<Arc<Staging>> {
-        match &mut *self.staging.lock() {
-            Some(staging) => Ok(staging.clone()),
-            empty => Ok(empty.insert(Arc::new(Staging::new(self)?)).clone()),
-        }
-    }
-
     /// Frees everything that is only kept for reuse.
     pub fn trim(&self) {
-        self.staging.lock().take_if(|staging| Arc::strong_count(staging) == 1);
+        self.staging.trim();
         self.resident.lock().take();
         Memory::ALL.into_iter().filter_map(|memory| self.pools.of(memory)).for_each(|pool| pool.trim());
     }

@@ -112,8 +112,9 @@ pub(crate) struct Slot {
 #[derive(Clone, Copy, Default)]
 struct Loading {
     words: [Word; 2],
+    src: usize,
     dst: usize,
-    /// `from`, `to` and the source's misalignment, a byte each, to spare registers.
+    /// `from` and `to`, a byte each, to spare registers.
     bounds: u32,
 }
 
@@ -131,28 +132,30 @@ impl Slot {
                 from = arch::opaque(from + 1);
             }
         }
-        let shift = src as u32 % 16;
-        let (first, last, mut words) = (from + shift, to + shift, [Word::default(); 2]);
-        // SAFETY: each word is aligned, holds some of the slot's bytes, and lies inside the source's
-        // reach because it is not one of its ends. A neighbouring thread asks for the second word too,
-        // and the cache makes one request of the two.
-        unsafe {
-            if (from < to) & (first < 16) {
-                words[0] = arch::load_word(src & !15, first..last.min(16));
-            }
-            if (from < to) & (last > 16) {
-                words[1] = arch::load_word((src & !15).wrapping_add(16), first.saturating_sub(16)..last - 16);
-            }
-        }
-        Loading { words, dst, bounds: arch::opaque(from | to << 8 | shift << 16) }
+        let mut loading = Loading { words: [Word::default(); 2], src, dst, bounds: from | to << 8 };
+        // SAFETY: the caller vouches for the slot, which is now empty or away from the source's ends.
+        unsafe { loading.load::<0>() };
+        loading.bounds = arch::opaque(loading.bounds);
+        loading
     }
 }
 
 impl Loading {
+    /// Starts the load of the first or second source word, if it holds some of the slot's bytes.
+    #[inline(always)]
+    unsafe fn load<const SECOND: usize>(&mut self) {
+        let (shift, start) = (self.src as u32 % 16, 16 * SECOND as u32);
+        let (first, last) = (((self.bounds & 0xFF) + shift).max(start), ((self.bounds >> 8) + shift).min(start + 16));
+        if first < last {
+            // SAFETY: the word is aligned, and lies inside the source's reach because it is not one of its ends.
+            self.words[SECOND] = unsafe { arch::load_word((self.src & !15).wrapping_add(start as usize), first - start..last - start) };
+        }
+    }
+
     /// Writes the slot's bytes in the fewest aligned stores, or the whole word if `PADDED`.
     #[inline(always)]
     unsafe fn finish<const PADDED: bool>(self) {
-        let (mut at, to, shift) = (self.bounds & 0xFF, self.bounds >> 8 & 0xFF, self.bounds >> 16);
+        let (mut at, to, shift) = (self.bounds & 0xFF, self.bounds >> 8, self.src as u32 % 16);
         if at >= to {
             return;
         }
@@ -203,6 +206,8 @@ pub(crate) unsafe fn transfer<const PADDED: bool>(ends: Ends, slots: [Slot; DEPT
     // SAFETY: exactly the caller's promise.
     unsafe {
         unroll!(i < 4, { loading[i] = slots[i].start(ends) });
+        // Neighbouring threads have just asked for these words, in whole lines, so they come from the cache.
+        unroll!(i < 4, { loading[i].load::<1>() });
         unroll!(i < 4, { loading[i].finish::<PADDED>() });
     }
 }

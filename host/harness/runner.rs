@@ -121,6 +121,7 @@ impl Runner {
             row.routes.retain(|outcome| {
                 self.only.is_empty() || self.only.iter().any(|only| only.eq_ignore_ascii_case(&outcome.route))
             });
+            if crate::tune!(SKIP, 0) == 1 { let best = row.routes.iter().filter_map(|o| o.predicted_us).fold(f64::MAX, f64::min); row.routes.retain(|o| o.predicted_us.is_none_or(|p| p < 8.0 * best || p < 5e3)); } // TUNE
             for outcome in row.routes.iter_mut().filter(|outcome| outcome.skipped.is_none()) {
                 match self.measure(&mut *experiment, outcome) {
                     Err(error @ Error::OutOfMemory { .. }) => return Err(error),

@@ -6,8 +6,11 @@ use super::{Case, Check, Driver, Experiment, Outcome, Picked};
 use crate::{Buffer, Explanation, Ferry, IndexList, Indices, Layout, Options, Result, Route, Shared};
 use std::collections::HashMap;
 
-/// Timing rotates among this many sets of random rows, so that no route is served from a cache.
-const RANDOM_SETS: usize = 8;
+/// Timing rotates among sets of random rows that add up to more than any cache holds.
+const ROTATED_BYTES: usize = 512 << 20;
+/// But there are at least two sets, and no more than this many sets or indices.
+const MOST_SETS: usize = 128;
+const MOST_INDICES: usize = 1 << 23;
 /// The method that makes one driver copy for each row.
 const BY_ROWS: &str = "row-loop";
 
@@ -18,10 +21,11 @@ enum Sets {
 }
 
 impl Sets {
-    fn new(ferry: &Ferry, picked: &Picked, count: usize, rows: usize, seed: u64) -> Result<Self> {
+    fn new(ferry: &Ferry, picked: &Picked, count: usize, rows: usize, bytes: usize, seed: u64) -> Result<Self> {
         if let Picked::Listed(list) = picked {
             return Ok(Self::Listed(list.clone()));
         }
+        let sets = (ROTATED_BYTES / bytes.max(1)).min(MOST_SETS).min(MOST_INDICES / count.max(1)).max(2);
         let mut rng = fastrand::Rng::with_seed(seed);
         // The start of a shuffle of all the rows, storing only those that moved.
         let mut draw = || {
@@ -32,7 +36,7 @@ impl Sets {
             };
             (0..count).map(&mut swap).collect::<Vec<_>>()
         };
-        let sets: Vec<_> = (0..RANDOM_SETS).map(|_| draw()).collect();
+        let sets: Vec<_> = (0..sets).map(|_| draw()).collect();
         let store =
             |set: &Vec<i64>| match set.iter().map(|&row| u32::try_from(row)).collect::<Result<Vec<_>, _>>() {
                 Ok(narrow) => ferry.index_list(&narrow),
@@ -49,7 +53,7 @@ impl Sets {
     fn indices(&self, turn: usize) -> Indices<'_> {
         match self {
             Self::Listed(list) => list.into(),
-            Self::Random { all, .. } => (&all[turn % RANDOM_SETS]).into(),
+            Self::Random { all, .. } => (&all[turn % all.len()]).into(),
         }
     }
 }
@@ -123,7 +127,7 @@ impl Trial {
             side.index
                 .as_ref()
                 .zip(side.rows)
-                .map(|(picked, rows)| Sets::new(ferry, picked, case.shape[0], rows, seed))
+                .map(|(picked, rows)| Sets::new(ferry, picked, case.shape[0], rows, moved, seed))
                 .transpose()
         });
         let memories = Memories { layouts, src, dst };

@@ -107,10 +107,7 @@ impl Prepared {
         // SAFETY: exactly the caller's promise.
         unsafe {
             let stream = self.ferry.driver()?.borrow_stream(stream as usize);
-            self.program
-                .steps
-                .iter()
-                .try_for_each(|step| if let Step::Device(op) = step { stream.submit(op) } else { Ok(()) })
+            self.program.steps.iter().filter_map(Step::op).try_for_each(|op| stream.submit(op))
         }
     }
 

@@ -262,18 +262,21 @@ impl Transfer {
         self.chain(end).iter().fold(self.run, |span, &i| span * self.axes[i].extent)
     }
 
-    /// The same copy in two legs, through a dense array at `middle` in the current order of the axes.
+    /// The copy between one end and a dense array at `middle`, in the current order of the axes.
+    pub fn leg(&self, end: End, middle: Side) -> Self {
+        let mut leg = self.clone();
+        leg.sides[end.other()] = middle;
+        leg.axes.iter_mut().rev().fold(self.run, |stride, axis| {
+            axis.stride[end.other()] = stride as isize;
+            stride * axis.extent
+        });
+        leg.simplify(End::Dst);
+        leg
+    }
+
+    /// The same copy in two legs, through a dense array at `middle`.
     pub fn through(&self, middle: Side) -> [Self; 2] {
-        End::BOTH.map(|end| {
-            let mut leg = self.clone();
-            leg.sides[end.other()] = middle;
-            leg.axes.iter_mut().rev().fold(self.run, |stride, axis| {
-                axis.stride[end.other()] = stride as isize;
-                stride * axis.extent
-            });
-            leg.simplify(End::Dst);
-            leg
-        })
+        End::BOTH.map(|end| self.leg(end, middle))
     }
 }
 

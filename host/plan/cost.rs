@@ -120,6 +120,10 @@ fn on_threads(transfer: &Transfer, profile: &Profile) -> f64 {
     alone.min(cpu.wake_us + together)
 }
 
+pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> usize {
+    if transfer.bytes() < crate::tune!(SOLO, 128 << 10) { 1 } else { profile.machine.threads.min(crate::tune!(ST, 99)) }
+}
+
 fn by_staging(transfer: &Transfer, profile: &Profile, options: &Options) -> Result<f64, Refusal> {
     let [packing, link] = legs(transfer, Memory::Pinned)?;
     let link =

@@ -9,6 +9,7 @@ mod profile;
 mod tiles;
 
 pub(crate) use batch::BatchCosts;
+pub(crate) use cost::staging_threads;
 pub use explain::{Estimate, Explanation, Outline};
 pub use profile::{CpuCosts, DmaCosts, KernelCosts, Machine, Profile, Ways};
 

@@ -163,6 +163,7 @@ impl Builder<'_> {
             let walk = plan::walk(&part, reports);
             let (kernel, width) =
                 if walk.width() == 0 { (&kernels.slots, 16) } else { (&kernels.words, walk.width()) };
+            let width = if part.is_picked() && part.run < 2048 { width.min(crate::tune!(PW, 4)) } else { width };
             let grid = plan::grid(
                 walk.items() as usize,
                 plan::budget(crosses, bytes, width, &self.options),

@@ -97,6 +97,12 @@ pub enum Step {
     Host(Box<HostWork>),
 }
 
+impl Step {
+    pub fn op(&self) -> Option<&Op> {
+        if let Self::Device(op) = self { Some(op) } else { None }
+    }
+}
+
 /// Where a kernel tells of a bad index.
 struct Report {
     block: Block,
@@ -287,10 +293,7 @@ impl<'a> Builder<'a> {
             Route::Kernel => self.kernel(transfer, doorbell)?,
             // SAFETY: exactly the caller's promise.
             Route::Pack => unsafe { self.pack(transfer) }?,
-            Route::Staged => {
-                self.engine.staging()?;
-                self.push_host(HostWork::Staged(transfer, self.options));
-            }
+            Route::Staged => self.push_host(HostWork::Staged(transfer, self.options)),
             Route::Resident => self.push_host(HostWork::Resident(transfer)),
             Route::Cpu => self.push_host(HostWork::Cpu(transfer)),
         }

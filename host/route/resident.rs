@@ -20,11 +20,11 @@ const LIFE_NANOS: u64 = 10_000_000;
 /// How long the host spins before it waits through the driver, which also notices failures.
 const PATIENCE_NANOS: u64 = 500_000;
 /// Warps that poll. More see a request sooner, until their reads crowd the bus.
-const WARPS: u32 = 4;
+const WARPS: u32 = 2;
 
 /// Where the two rings and the flag lie in the mailbox.
-const REPLIES: usize = Ring::bytes(1);
-const CLOSED: usize = 2 * Ring::bytes(1);
+const REPLIES: usize = Ring::bytes(8);
+const CLOSED: usize = REPLIES + Ring::bytes(1);
 
 pub struct Resident {
     stream: Arc<dyn Stream>,
@@ -48,7 +48,7 @@ impl Resident {
         // SAFETY: the three parts of the mailbox started as zeros, and it outlives the kernel.
         let (requests, replies, closed) = unsafe {
             (
-                Ring::from_raw(mailbox, 1),
+                Ring::from_raw(mailbox, crate::tune!(WARPS, WARPS) as usize),
                 Ring::from_raw(mailbox + REPLIES, 1),
                 Flag::from_raw(mailbox + CLOSED),
             )
@@ -67,7 +67,10 @@ impl Resident {
     ) -> Result<[u64; Ring::WORDS]> {
         let Params { requests, replies, closed, first: number, .. } = self.ends(self.mailbox.address());
         arch::fence_system();
-        request.into_iter().enumerate().for_each(|(word, bits)| requests.post(number, word, bits));
+        let warps = u64::from(crate::tune!(WARPS, WARPS));
+        for copy in number * warps..(number + 1) * warps {
+            request.into_iter().enumerate().for_each(|(word, bits)| requests.post(copy, word, bits));
+        }
         let answer = || {
             let mut reply = [0; Ring::WORDS];
             (0..Ring::WORDS)

@@ -1,116 +1,225 @@
 //! The route `staged`: CPU threads pack or unpack through a pinned ring while the link is busy.
 //!
-//! The transfer is cut into chunks in the host side's order. Each thread takes a station of two slots,
-//! and works on one while the other crosses the link.
+//! The transfer is cut, in the host side's order, into segments that each cross the link in one copy, and
+//! those into parts that each have one thread. Only the calling thread talks to the driver: its lock puts
+//! contending threads to sleep for longer than a segment takes.
 
 use super::{Builder, Scratch, Step, cpu, dma};
 use crate::backend::{Mark, Op, Stream};
 use crate::engine::Engine;
 use crate::layout::{Chunks, End, Transfer};
 use crate::memory::Block;
-use crate::threads::Tickets;
-use crate::{Options, Result};
+use crate::{Options, Result, plan};
 use parking_lot::{Condvar, Mutex};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-const LARGEST_SLOT: usize = 1 << 20;
-const SMALLEST_SLOT: usize = 16 << 10;
-/// Stations beyond one for each thread, so that a few queues can stage at once.
-const SPARE_STATIONS: usize = 4;
-/// With the largest slots, this many stations take 56 MiB.
-const MOST_STATIONS: usize = 28;
-/// Copies on different streams overlap their set-up.
-const STREAMS: usize = 4;
+/// Segments in a ring.
+const SLOTS: usize = 8;
+/// A ring of the largest segments takes 16 MiB.
+const LARGEST_SEGMENT: usize = 2 << 20;
+/// A smaller segment crosses the link faster than the driver takes it.
+const SMALLEST_SEGMENT: usize = 256 << 10;
+/// What a segment shrinks to when pinned memory is short.
+const SCARCE_SEGMENT: usize = 16 << 10;
+/// Transfers that can stage at once; others wait for a ring.
+const MOST_RINGS: usize = 3;
+const SMALLEST_PART: usize = 16 << 10;
+const MOST_PARTS: usize = 16;
+/// With this many helpers at work, the calling thread only feeds the driver.
+const ENOUGH_HELPERS: usize = 4;
 
-/// The pinned ring, which all of a device's queues share.
-pub struct Staging {
+struct Ring {
     block: Block,
-    slot_bytes: usize,
-    streams: Vec<Arc<dyn Stream>>,
-    free: Mutex<Vec<usize>>,
+    /// Segments alternate between them, so that one's set-up overlaps the other's transfer.
+    streams: [Arc<dyn Stream>; 2],
+}
+
+impl Ring {
+    /// Takes up to half of what the pinned budget has left, and less if the system refuses that.
+    fn new(engine: &Engine) -> Result<Self> {
+        let fitting = (engine.pools.pinned.room() / 2 / SLOTS).clamp(SCARCE_SEGMENT, crate::tune!(SEG, LARGEST_SEGMENT));
+        let mut segment = 1 << fitting.ilog2();
+        let block = loop {
+            match engine.pools.pinned.take(SLOTS * segment) {
+                Err(_) if segment > SCARCE_SEGMENT => segment /= 2,
+                result => break result?,
+            }
+        };
+        Ok(Self { block, streams: [engine.backend.stream(false)?, engine.backend.stream(false)?] })
+    }
+}
+
+#[derive(Default)]
+struct Rings {
+    idle: Vec<Ring>,
+    busy: usize,
+}
+
+/// The rings that all of a device's queues share. They are made on demand.
+#[derive(Default)]
+pub struct Staging {
+    rings: Mutex<Rings>,
     returned: Condvar,
 }
 
 impl Staging {
-    /// Takes up to half of what the pinned budget has left, and less if the system refuses that.
-    pub fn new(engine: &Engine) -> Result<Self> {
-        let stations = (engine.crew.threads() + SPARE_STATIONS).min(MOST_STATIONS);
-        let fitting = (engine.pools.pinned.room() / 2 / (2 * stations))
-            .clamp(SMALLEST_SLOT, crate::tune!(SLOT, LARGEST_SLOT));
-        let mut slot_bytes = 1 << fitting.ilog2();
-        let block = loop {
-            match engine.pools.pinned.take(2 * stations * slot_bytes) {
-                Err(_) if slot_bytes > SMALLEST_SLOT => slot_bytes /= 2,
-                result => break result?,
+    fn lease<'a>(&'a self, engine: &Engine) -> Result<Lease<'a>> {
+        let mut rings = self.rings.lock();
+        loop {
+            match rings.idle.pop().map(Ok).or_else(|| (rings.busy < MOST_RINGS).then(|| Ring::new(engine))) {
+                Some(Ok(ring)) => {
+                    rings.busy += 1;
+                    return Ok(Lease { staging: self, ring: Some(ring) });
+                }
+                Some(Err(error)) if rings.busy == 0 => return Err(error),
+                _ => self.returned.wait(&mut rings),
             }
-        };
-        let streams = (0..crate::tune!(STREAMS, STREAMS))
-            .map(|_| engine.backend.stream(false))
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            block,
-            slot_bytes,
-            streams,
-            free: Mutex::new((0..stations).collect()),
-            returned: Condvar::new(),
-        })
+        }
     }
 
-    fn station(&self, wait: bool) -> Option<Station<'_>> {
-        let mut free = self.free.lock();
-        self.returned.wait_while(&mut free, |free| wait && free.is_empty());
-        free.pop().map(|number| Station { staging: self, number, crossing: [None, None] })
+    /// Frees the rings that are not in use.
+    pub fn trim(&self) {
+        self.rings.lock().idle.clear();
     }
 }
 
-struct Station<'a> {
+struct Lease<'a> {
     staging: &'a Staging,
-    number: usize,
-    /// For each slot, the end of the copy that is using it.
-    crossing: [Option<Arc<dyn Mark>>; 2],
+    /// `None` only during `drop`.
+    ring: Option<Ring>,
 }
 
-impl Station<'_> {
-    /// The two legs of a chunk that goes through a slot.
-    fn legs(&self, chunk: &Transfer, slot: usize) -> [Transfer; 2] {
-        chunk.through(self.staging.block.side((2 * self.number + slot) * self.staging.slot_bytes))
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.ring.iter().flat_map(|ring| &ring.streams).for_each(|stream| drop(stream.sync()));
+        }
+        let mut rings = self.staging.rings.lock();
+        rings.busy -= 1;
+        rings.idle.extend(self.ring.take());
+        self.staging.returned.notify_all();
+    }
+}
+
+/// One staged transfer. Its methods rely on the promise made to [`run`].
+struct Job<'a> {
+    ring: &'a Ring,
+    host: End,
+    segments: Chunks<'a>,
+    segment_bytes: usize,
+    /// Parts in each segment.
+    parts: usize,
+    streaming: bool,
+    /// The next part that no thread has taken, counting through all segments.
+    next: AtomicUsize,
+    /// The segments below this are the CPU's to work on.
+    open: AtomicUsize,
+    /// For each slot, the parts that were ever finished in it.
+    finished: [AtomicUsize; SLOTS],
+    helpers: AtomicUsize,
+    stopped: AtomicBool,
+}
+
+/// Stops the other threads when this one panics.
+struct StopOnPanic<'a>(&'a AtomicBool);
+
+impl Drop for StopOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Job<'_> {
+    /// The leg between a segment's slot and one end.
+    fn leg(&self, segment: usize, end: End) -> Transfer {
+        self.segments.get(segment).leg(end, self.ring.block.side(segment % SLOTS * self.segment_bytes))
     }
 
-    /// Starts a leg between a slot and the device.
-    ///
-    /// # Safety
-    /// As [`run`].
-    unsafe fn cross(&mut self, engine: &Engine, leg: Transfer, slot: usize, options: &Options) -> Result<()> {
-        let stream = &*self.staging.streams[self.number % self.staging.streams.len()];
-        let mut scratch = Scratch::default();
+    fn is_open(&self, part: usize) -> bool {
+        part / self.parts < self.open.load(Ordering::Acquire).min(self.segments.len())
+    }
+
+    fn is_finished(&self, segment: usize) -> bool {
+        self.finished[segment % SLOTS].load(Ordering::Acquire) >= (segment / SLOTS + 1) * self.parts
+    }
+
+    /// Packs or unpacks a part, which is open and this thread's.
+    unsafe fn work(&self, part: usize) {
+        let leg = self.leg(part / self.parts, self.host);
+        let pieces = Chunks::new(&leg, leg.bytes().div_ceil(self.parts).next_multiple_of(128));
+        for piece in (part % self.parts..pieces.len()).step_by(self.parts) {
+            // SAFETY: the piece is this thread's, and the device is done with the slot.
+            unsafe { cpu::copy(&pieces.get(piece), self.streaming) };
+        }
+        self.finished[part / self.parts % SLOTS].fetch_add(1, Ordering::Release);
+    }
+
+    unsafe fn help(&self) {
+        self.helpers.fetch_add(1, Ordering::Relaxed);
+        loop {
+            let part = self.next.fetch_add(1, Ordering::Relaxed);
+            while !self.is_open(part) {
+                if part / self.parts >= self.segments.len() || self.stopped.load(Ordering::Relaxed) {
+                    return;
+                }
+                std::thread::yield_now();
+            }
+            // SAFETY: the part is open, and its number was handed out once.
+            unsafe { self.work(part) };
+        }
+    }
+
+    fn stream(&self, segment: usize) -> &dyn Stream {
+        &*self.ring.streams[segment % crate::tune!(STREAMS, 2)]
+    }
+
+    /// Sends a segment over the link. The CPU is done with its slot.
+    unsafe fn send(&self, engine: &Engine, options: &Options, segment: usize) -> Result<()> {
+        let (leg, mut scratch) = (self.leg(segment, self.host.other()), Scratch::default());
         let mut builder = Builder::new(engine, *options, &mut scratch);
-        match leg.axes.is_empty() && crate::tune!(SK, 0) == 0 {
+        match leg.axes.is_empty() {
             true => builder.push(Op::Copy(dma::flat(&leg))),
             false => builder.launch(leg, [0; 2], 0, None),
         }
-        let submit = |step: &Step| match step {
-            // SAFETY: the slot is this station's, and `Drop` waits for the copy.
-            Step::Device(op) => unsafe { stream.submit(op) },
-            Step::Host(_) => unreachable!("these two routes run on the device"),
-        };
-        // Without a mark to wait for later, wait now.
-        let mark = builder.finish().steps.iter().try_for_each(submit).and_then(|()| stream.record());
-        self.crossing[slot] = Some(mark.inspect_err(|_| drop(stream.sync()))?);
+        // SAFETY: `run` waits for the streams before it gives the ring back.
+        builder.finish().steps.iter().filter_map(Step::op).try_for_each(|op| unsafe { self.stream(segment).submit(op) })
+    }
+
+    /// The calling thread's loop: sends what is ready, opens what has landed, and works if help is short.
+    unsafe fn lead(&self, engine: &Engine, options: &Options) -> Result<()> {
+        let (count, upload) = (self.segments.len(), self.host == End::Src);
+        let (mut sent, mut crossing) = (0, VecDeque::<Arc<dyn Mark>>::new());
+        while !self.stopped.load(Ordering::Relaxed) {
+            let ready = if upload { self.is_finished(sent) } else { sent < SLOTS || self.is_finished(sent - SLOTS) };
+            if sent < count && ready {
+                // SAFETY: the slot's parts are finished.
+                unsafe { self.send(engine, options, sent) }?;
+                if !upload || sent + SLOTS < count {
+                    crossing.push_back(self.stream(sent).record()?);
+                }
+                sent += 1;
+            } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last)) {
+                break;
+            }
+            if let Some(landed) = crossing.pop_front_if(|mark| mark.is_reached()) {
+                landed.sync()?;
+                self.open.fetch_add(1, Ordering::Release);
+            }
+            let take = |part| self.is_open(part).then_some(part + 1);
+            if self.helpers.load(Ordering::Relaxed) < ENOUGH_HELPERS && (upload || !ready || sent == count) {
+                match self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
+                    // SAFETY: the part is open, and its number was handed out once.
+                    Ok(part) => unsafe { self.work(part) },
+                    Err(_) if engine.backend.info().is_gpu && count == 1 => {}
+                    Err(_) => std::thread::yield_now(),
+                }
+            }
+        }
         Ok(())
-    }
-
-    fn land(&mut self, slot: usize) -> Result<()> {
-        let failed = |_: &_| drop(self.staging.streams[self.number % self.staging.streams.len()].sync());
-        self.crossing[slot].take().map_or(Ok(()), |mark| mark.sync().inspect_err(failed))
-    }
-}
-
-impl Drop for Station<'_> {
-    fn drop(&mut self) {
-        // Only a transfer that has failed already leaves a copy to wait for here.
-        let _ = (self.land(0), self.land(1));
-        self.staging.free.lock().push(self.number);
-        self.staging.returned.notify_one();
     }
 }
 
@@ -118,52 +227,37 @@ impl Drop for Station<'_> {
 /// Both sides are valid, and nobody else uses them until this returns. Any index lists are checked, and
 /// the device side's is mapped.
 pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Result<()> {
-    let (staging, host) = (engine.staging()?, transfer.host_end().expect("the plan accepted the transfer"));
-    let mut transfer = transfer.clone();
+    let (lease, mut transfer) = (engine.staging.lease(engine)?, transfer.clone());
+    let ring = lease.ring.as_ref().expect("a lease has its ring until it is dropped");
+    let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
-    let (bytes, threads) = (transfer.bytes(), engine.crew.threads().min(crate::tune!(ST, 99)));
-    let chunk_bytes =
-        (bytes / (crate::tune!(PER, 2) * threads)).max(crate::tune!(MINC, 128 << 10)).min(staging.slot_bytes);
-    let chunks = Chunks::new(&transfer, chunk_bytes);
-    let (tickets, failure) = (Tickets::new(chunks.len()), OnceLock::new());
-    let work = |station: &mut Station| {
-        let mut arriving: Option<Transfer> = None;
-        for slot in [0, 1].into_iter().cycle() {
-            let legs = tickets.take().map(|number| station.legs(&chunks.get(number), slot));
-            // SAFETY: the caller vouches for the transfer; each chunk has one thread, and each slot lands
-            // before the CPU touches it.
-            unsafe {
-                match (host, legs) {
-                    (End::Src, Some([pack, cross])) => {
-                        station.land(slot)?;
-                        cpu::copy(&pack, crate::tune!(NTUP, 0) == 1);
-                        station.cross(engine, cross, slot, options)?;
-                    }
-                    (End::Src, None) => break,
-                    (End::Dst, legs) => {
-                        let unpack = legs
-                            .map(|[cross, unpack]| {
-                                station.cross(engine, cross, slot, options).map(|()| unpack)
-                            })
-                            .transpose()?;
-                        if let Some(earlier) = std::mem::replace(&mut arriving, unpack) {
-                            station.land(1 - slot)?;
-                            cpu::copy(&earlier, bytes >= crate::tune!(NTDOWN, cpu::STREAMING_BYTES));
-                        }
-                        if arriving.is_none() {
-                            break;
-                        }
-                    }
-                }
-            }
-        }
-        station.land(0).and(station.land(1))
+    let threads = plan::staging_threads(&transfer, &engine.profile);
+    let segment_bytes = (bytes / crate::tune!(PER, 16)).max(crate::tune!(MINSEG, SMALLEST_SEGMENT)).next_power_of_two().min(ring.block.bytes / SLOTS);
+    let job = Job {
+        ring,
+        host,
+        segments: Chunks::new(&transfer, segment_bytes),
+        segment_bytes,
+        parts: if threads == 1 { 1 } else { (bytes.min(segment_bytes) / SMALLEST_PART).clamp(1, crate::tune!(PARTS, MOST_PARTS)) },
+        streaming: if host == End::Dst { bytes >= crate::tune!(NTDOWN, cpu::STREAMING_BYTES) } else { crate::tune!(NTUP, 0) == 1 },
+        next: AtomicUsize::new(0),
+        open: AtomicUsize::new(if host == End::Src { SLOTS } else { 0 }),
+        finished: Default::default(),
+        helpers: AtomicUsize::new(0),
+        stopped: AtomicBool::new(false),
     };
-    engine.crew.run(chunks.len().min(threads), &|is_caller| {
-        if let Some(Err(error)) = staging.station(is_caller).map(|mut station| work(&mut station)) {
-            tickets.cancel();
-            failure.get_or_init(|| error);
+    let led = OnceLock::new();
+    engine.crew.run(threads, &|is_caller| {
+        let _guard = StopOnPanic(&job.stopped);
+        // SAFETY: exactly the caller's promise.
+        unsafe {
+            if !is_caller {
+                return job.help();
+            }
+            led.get_or_init(|| job.lead(engine, options));
         }
+        job.stopped.store(true, Ordering::Relaxed);
     });
-    failure.into_inner().map_or(Ok(()), Err)
+    let used = &ring.streams[..job.segments.len().min(2)];
+    used.iter().map(|stream| stream.sync()).fold(led.into_inner().unwrap_or(Ok(())), Result::and)
 }

@@ -88,8 +88,8 @@ impl Crew {
         self.threads
     }
 
-    /// Calls `work(true)` here, and `work(false)` on other threads, up to `threads` in all. Any one call
-    /// must be able to finish the whole task, as by taking [`Tickets`].
+    /// Calls `work(true)` here, and `work(false)` on other threads, up to `threads` in all. The call here
+    /// must be able to finish the whole task alone.
     pub fn run(&self, threads: usize, work: &(dyn Fn(bool) + Sync)) {
         let helpers = threads.min(self.threads).saturating_sub(1);
         let build = || {
@@ -119,28 +119,8 @@ impl Crew {
 
     /// Calls `each` once for every number below `count`, on as many threads as there is work for.
     pub fn for_each(&self, count: usize, each: impl Fn(usize) + Sync) {
-        let tickets = Tickets::new(count);
-        self.run(count, &|_| std::iter::from_fn(|| tickets.take()).for_each(&each));
-    }
-}
-
-/// Hands out each number below a count once.
-pub struct Tickets {
-    next: AtomicUsize,
-    count: usize,
-}
-
-impl Tickets {
-    pub fn new(count: usize) -> Self {
-        Self { next: AtomicUsize::new(0), count }
-    }
-
-    pub fn take(&self) -> Option<usize> {
-        Some(self.next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < self.count)
-    }
-
-    /// Hands out no more.
-    pub fn cancel(&self) {
-        self.next.fetch_max(self.count, Ordering::Relaxed);
+        let next = AtomicUsize::new(0);
+        let numbers = || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < count);
+        self.run(count, &|_| numbers().for_each(&each));
     }
 }

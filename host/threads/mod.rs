@@ -3,5 +3,5 @@
 mod crew;
 mod worker;
 
-pub use crew::{Crew, Tickets};
+pub use crew::Crew;
 pub use worker::Worker;

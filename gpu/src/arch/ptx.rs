@@ -140,10 +140,10 @@ mod bulk {
     use super::{asm, to_shared};
 
     instructions! {
-        [unsafe] fn init(at: u64 = reg64), "mbarrier.init.shared.b64 [{at}], 1; fence.proxy.async.shared::cta;";
+        [unsafe] fn init(at: u64 = reg64), "mbarrier.init.shared.b64 [{at}], 1; fence.proxy.async;";
         [unsafe] fn inval(at: u64 = reg64), "mbarrier.inval.shared.b64 [{at}];";
         [unsafe] fn expect(at: u64 = reg64, n: u32 = reg32),
-            "fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [{at}], {n};";
+            "mbarrier.arrive.expect_tx.shared.b64 _, [{at}], {n};";
         [unsafe] fn start(dst: u64 = reg64, src: usize = reg64, n: u32 = reg32, at: u64 = reg64),
             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{dst}], [{src}], {n}, [{at}];";
         [unsafe] fn test(at: u64 = reg64, phase: u32 = reg32) -> v: u32 = reg32,

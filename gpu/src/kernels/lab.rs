@@ -7,10 +7,8 @@ use crate::{Deadline, DmaPort, Flag, Group, Reader, View, ViewMut, copy};
 
 /// No wait in these kernels is longer.
 const PATIENCE: u64 = 5_000_000_000;
-/// What each thread, warp or block copies at a time in the styles that deal out pieces.
+/// What a thread copies at a time in the styles that give each its own piece.
 const THREAD_PIECE: usize = 1 << 10;
-const WARP_PIECE: usize = 16 << 10;
-const BLOCK_PIECE: usize = 256 << 10;
 
 /// A way to write a copy inside a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +44,7 @@ pub struct CopyParams {
 #[inline(always)]
 pub unsafe fn copy(params: CopyParams) {
     let (grid, len) = (Group::grid(), params.src.len());
-    let (group, piece, log2_threads) = match params.style {
+    let (group, number, groups) = match params.style {
         Style::Loop => {
             for i in grid.share(len) {
                 // SAFETY: the launcher vouches for the views, and each index has one thread.
@@ -54,16 +52,12 @@ pub unsafe fn copy(params: CopyParams) {
             }
             return;
         }
-        Style::Memcpy | Style::Thread => (Group::thread(), THREAD_PIECE, Some(0)),
-        Style::Warp => (Group::warp(), WARP_PIECE, Some(WARP.trailing_zeros())),
-        Style::Block => (Group::block(), BLOCK_PIECE, None),
-        Style::Grid => (grid, len, None),
+        Style::Memcpy | Style::Thread => (Group::thread(), grid.rank(), grid.size()),
+        Style::Warp => (Group::warp(), grid.rank() / WARP as usize, grid.size() / WARP as usize),
+        Style::Block => (Group::block(), arch::block_index() as usize, arch::grid_blocks() as usize),
+        Style::Grid => (grid, 0, 1),
     };
-    let (number, groups) = match log2_threads {
-        Some(shift) => (grid.rank() >> shift, grid.size() >> shift),
-        None if params.style == Style::Block => (arch::block_index() as usize, arch::grid_blocks() as usize),
-        None => (0, 1),
-    };
+    let piece = if group.size() == 1 { THREAD_PIECE } else { len.div_ceil(groups.max(1)) };
     let mut start = number * piece;
     while start < len {
         // SAFETY: the piece lies inside both views, and has one group.
@@ -199,10 +193,10 @@ pub unsafe fn stream(params: SumParams) {
     // SAFETY: the share lies inside the view; the launcher vouches for the shared memory; chunks are
     // aligned, and only their own bytes are read.
     unsafe {
-        let shared = arch::shared_memory().add(SUM_SHARED);
+        let (shared, by) = (arch::shared_memory().add(SUM_SHARED), Deadline::after(PATIENCE));
         let mut reader = Reader::new(params.src.as_ptr().add(start), len, shared, params.chunk);
         loop {
-            let Ok(chunk) = reader.next_chunk(Deadline::after(PATIENCE)) else { panic!() };
+            let Ok(chunk) = reader.next_chunk(by) else { panic!() };
             let Some(chunk) = chunk else { break };
             for word in block.share(chunk.len() / 16) {
                 sum = add_word(sum, arch::load_word(chunk.as_ptr() as usize + 16 * word, 0..16));
@@ -213,7 +207,7 @@ pub unsafe fn stream(params: SumParams) {
                 );
             }
         }
-        if reader.finish(Deadline::after(PATIENCE)).is_err() {
+        if reader.finish(by).is_err() {
             panic!()
         }
         publish(sum, params.sums);

@@ -2,8 +2,8 @@
 //!
 //! A request is one ring slot: destination, source, length, then up to [`INLINE`] bytes of data. An
 //! address of 0 means that the data travels in the request or the reply itself, which saves a second trip
-//! over the bus. Every warp polls on its own, so a request waits only a fraction of a trip to be seen;
-//! the first to see it claims it.
+//! over the bus. Every warp polls its own copy of the request, because reads of one address take turns. A
+//! request thus waits only a fraction of a trip to be seen, and the first warp to see it claims it.
 
 use crate::arch::{self, WARP};
 use crate::{Deadline, Flag, Group, Ring, copy};
@@ -16,6 +16,8 @@ pub const WORD_BYTES: usize = 7;
 pub const INLINE: usize = (Ring::WORDS - HEADER) * WORD_BYTES;
 /// Shared memory that the kernel needs.
 pub const SHARED_BYTES: u32 = 16;
+/// Polls between looks at the clock.
+const POLLS_PER_LOOK: u32 = 64;
 /// The request number that marks the kernel as leaving.
 const CLOSED: u64 = u64::MAX;
 
@@ -23,7 +25,7 @@ const CLOSED: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
-    /// From the host, which sends a request only after the reply to the last.
+    /// From the host, with a slot for each warp. A request follows only the reply to the last.
     pub requests: Ring,
     /// To the host.
     pub replies: Ring,
@@ -78,8 +80,9 @@ unsafe fn carry_out(bits: u64, lane: usize) -> u64 {
 #[inline(always)]
 pub unsafe fn serve(params: Params) {
     let (next, lane) = (arch::shared_memory() as usize, (arch::thread_index() % WARP) as usize);
+    let (warp, warps) = (u64::from(arch::thread_index() / WARP), u64::from(arch::block_threads() / WARP));
     let life = Deadline::after(params.life);
-    let (mut idle, mut seen) = (Deadline::after(params.idle), params.first);
+    let (mut idle, mut seen, mut polls) = (Deadline::after(params.idle), params.first, 0u32);
     // SAFETY: `next` is the block's shared word, accessed only atomically; the host vouches for requests.
     unsafe {
         if arch::thread_index() == 0 {
@@ -91,23 +94,24 @@ pub unsafe fn serve(params: Params) {
             if number == CLOSED {
                 return;
             }
-            if number != seen {
-                (idle, seen) = (Deadline::after(params.idle), number);
+            let bits = params.requests.peek(number * warps + warp, lane);
+            if arch::warp_all(bits.is_some())
+                && arch::warp_all(lane != 0 || arch::compare_swap(next, number, number + 1) == number)
+            {
+                let reply = carry_out(bits.unwrap_or(0), lane);
+                if lane < Ring::WORDS {
+                    params.replies.post(number, lane, reply);
+                }
             }
-            let bits = params.requests.peek(number, lane);
-            let arrived = arch::warp_all(bits.is_some());
-            // The first request is always served, so that a launch makes progress however late it runs.
-            let leave = lane == 0 && (life.passed() || idle.passed()) && !(arrived && number == params.first);
-            if leave && arch::compare_swap(next, number, CLOSED) == number {
-                params.closed.raise(1);
-            }
-            if arrived {
-                let lost = lane == 0 && arch::compare_swap(next, number, number + 1) != number;
-                if arch::warp_all(!lost) {
-                    let reply = carry_out(bits.unwrap_or(0), lane);
-                    if lane < Ring::WORDS {
-                        params.replies.post(number, lane, reply);
-                    }
+            // Reading the clock is slow, so it is done rarely, and never before the first request is served.
+            polls += 1;
+            if lane == 0 && polls.is_multiple_of(POLLS_PER_LOOK) {
+                if number != seen {
+                    (idle, seen) = (Deadline::after(params.idle), number);
+                }
+                let current = arch::load_relaxed(next);
+                if (life.passed() || idle.passed()) && arch::compare_swap(next, current, CLOSED) == current {
+                    params.closed.raise(1);
                 }
             }
             arch::pause();
