@@ -7,13 +7,13 @@
 use crate::{Deadline, Group, TimedOut, arch, copy};
 
 /// Chunks in the ring.
-const STAGES: usize = 8;
+const STAGES: usize = 4;
 /// Shared memory before the chunks, for their barriers.
 const HEADER: usize = 128;
 
 /// A block's sequential reader. Every thread of the block makes the same calls on its own copy.
 ///
-/// One block with 128 KiB of shared memory comes close to the link's speed.
+/// One block with chunks of 48 KiB comes close to the link's speed.
 #[derive(Debug)]
 pub struct Reader {
     src: usize,
@@ -99,6 +99,10 @@ impl Reader {
         let (number, start) = (self.next, self.next * self.chunk);
         if start >= self.len {
             return Ok(None);
+        }
+        // One thread does the waiting, because a whole block's polling slows the loads themselves.
+        if arch::thread_index() == 0 {
+            let _ = self.await_chunk(number, deadline);
         }
         arch::sync_block();
         if number != 0 && arch::thread_index() == 0 {

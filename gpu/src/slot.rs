@@ -44,8 +44,6 @@ pub struct Ends(u32, u32);
 impl Ends {
     /// Matches no aligned word.
     const NEVER: u32 = 1;
-    /// For a source that is padded to whole words.
-    pub(crate) const NONE: Self = Self(Self::NEVER, Self::NEVER);
 
     /// The ends of the source that reaches from `start` up to `end`.
     #[inline(always)]
@@ -86,10 +84,16 @@ impl Run {
         (self.skew(lead) + self.len + 15) >> 4
     }
 
+    /// How far into the run slot number `column` starts.
+    #[inline(always)]
+    pub fn start(self, column: u32, lead: Lead) -> i32 {
+        column.wrapping_mul(16).wrapping_sub(self.skew(lead)) as i32
+    }
+
     /// Slot number `column`, which is empty if it lies outside the run.
     #[inline(always)]
     pub fn slot(self, column: u32, lead: Lead) -> Slot {
-        let at = column.wrapping_mul(16).wrapping_sub(self.skew(lead)) as i32;
+        let at = self.start(column, lead);
         Slot {
             src: self.src.wrapping_add_signed(at as isize),
             dst: self.dst.wrapping_add_signed(at as isize),
@@ -145,17 +149,20 @@ impl Loading {
     #[inline(always)]
     unsafe fn load<const SECOND: usize>(&mut self) {
         let (shift, start) = (self.src as u32 % 16, 16 * SECOND as u32);
-        let (first, last) = (((self.bounds & 0xFF) + shift).max(start), ((self.bounds >> 8) + shift).min(start + 16));
+        let (first, last) =
+            (((self.bounds & 0xFF) + shift).max(start), ((self.bounds >> 8) + shift).min(start + 16));
         if first < last {
             // SAFETY: the word is aligned, and lies inside the source's reach because it is not one of its ends.
-            self.words[SECOND] = unsafe { arch::load_word((self.src & !15).wrapping_add(start as usize), first - start..last - start) };
+            self.words[SECOND] = unsafe {
+                arch::load_word((self.src & !15).wrapping_add(start as usize), first - start..last - start)
+            };
         }
     }
 
-    /// Writes the slot's bytes in the fewest aligned stores, or the whole word if `PADDED`.
+    /// Writes the slot's bytes, or the whole word if `PADDED`.
     #[inline(always)]
     unsafe fn finish<const PADDED: bool>(self) {
-        let (mut at, to, shift) = (self.bounds & 0xFF, self.bounds >> 8, self.src as u32 % 16);
+        let (at, to, shift) = (self.bounds & 0xFF, self.bounds >> 8, self.src as u32 % 16);
         if at >= to {
             return;
         }
@@ -164,26 +171,33 @@ impl Loading {
             // SAFETY: `dst` is aligned and the whole word is the slot's, which the caller vouches for.
             return unsafe { arch::store_word(self.dst, word) };
         }
-        let Word { lo, hi } = word;
-        macro_rules! part {
-            ($bytes:literal, $wanted:expr) => {
-                let wanted = $wanted & (at + $bytes <= to);
-                let bits = if at < 8 { lo } else { hi } >> (at % 8 * 8);
-                // SAFETY: the bytes lie in `from..to`. The rising stores have aligned `at`, or were
-                // skipped because too few bytes are left for this one.
-                unsafe { arch::store_if::<$bytes>(wanted, self.dst | at as usize, bits) };
-                at += if wanted { $bytes } else { 0 };
-            };
-        }
-        part!(1, at & 1 != 0);
-        part!(2, at & 2 != 0);
-        part!(4, at & 4 != 0);
-        part!(8, true);
-        part!(4, true);
-        part!(2, true);
-        part!(1, true);
-        debug_assert_eq!(at, to);
+        // SAFETY: the caller vouches for the slot's bytes.
+        unsafe { store_part(self.dst, at, to, word) }
     }
+}
+
+/// Writes bytes `from..to` of the aligned word at `dst`, in the fewest aligned stores. They are not all 16.
+#[inline(always)]
+pub(crate) unsafe fn store_part(dst: usize, from: u32, to: u32, Word { lo, hi }: Word) {
+    let mut at = from;
+    macro_rules! part {
+        ($bytes:literal, $wanted:expr) => {
+            let wanted = $wanted & (at + $bytes <= to);
+            let bits = if at < 8 { lo } else { hi } >> (at % 8 * 8);
+            // SAFETY: the bytes lie in `from..to`. The rising stores have aligned `at`, or were
+            // skipped because too few bytes are left for this one.
+            unsafe { arch::store_if::<$bytes>(wanted, dst | at as usize, bits) };
+            at += if wanted { $bytes } else { 0 };
+        };
+    }
+    part!(1, at & 1 != 0);
+    part!(2, at & 2 != 0);
+    part!(4, at & 4 != 0);
+    part!(8, true);
+    part!(4, true);
+    part!(2, true);
+    part!(1, true);
+    debug_assert_eq!(at, to);
 }
 
 /// Sixteen bytes from byte `shift` on of two adjacent words.

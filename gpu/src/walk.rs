@@ -170,7 +170,7 @@ impl Columns {
     pub fn choose(run: usize, bits: Pair, lead: Lead) -> Self {
         let (slots, width) = (Self::slots(run, bits, lead), alignment(bits.src | bits.dst | run));
         // A slot costs several times a word's instructions, so it must replace several words.
-        if slots.lead == Lead::Neither && (width == 16 || run < 24 * width) {
+        if slots.lead == Lead::Neither && (width == 16 || run < 16 * width) {
             return Self { width, count: run >> width.trailing_zeros(), lead };
         }
         slots

@@ -21,7 +21,14 @@ enum Sets {
 }
 
 impl Sets {
-    fn new(ferry: &Ferry, picked: &Picked, count: usize, rows: usize, bytes: usize, seed: u64) -> Result<Self> {
+    fn new(
+        ferry: &Ferry,
+        picked: &Picked,
+        count: usize,
+        rows: usize,
+        bytes: usize,
+        seed: u64,
+    ) -> Result<Self> {
         if let Picked::Listed(list) = picked {
             return Ok(Self::Listed(list.clone()));
         }
@@ -143,7 +150,9 @@ impl Trial {
         trial.explain(Options::default())?;
         trial.expected = if in_place { Contents::Pattern } else { Contents::Untouched }.to_vec(bytes[1])?;
         let [src, dst] = [0, 1].map(|end| (&layouts[end], trial.sets[end].as_ref().map(Sets::first)));
-        pattern::reference(&mut trial.expected, src, dst);
+        if crate::tune!(NOCHECK, 0) == 0 {
+            pattern::reference(&mut trial.expected, src, dst);
+        }
         Ok(trial)
     }
 

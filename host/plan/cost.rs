@@ -1,14 +1,30 @@
 //! The cost model: a route's time is its latency plus the slowest of the resources that it uses.
 //!
-//! All times are in microseconds.
+//! Times are in microseconds. The profile holds what differs between machines; the constants here are
+//! the proportions between effects, fitted on an H100.
 
-use super::{Options, Profile, RESIDENT_BYTES, Refusal, Route, Ways, dma, kernel};
+use super::{Profile, RESIDENT_BYTES, Refusal, Route, Ways, dma, kernel};
 use crate::Memory;
 use crate::layout::{End, Side, Transfer};
 use cuferry_gpu::kernels::resident::INLINE;
+use cuferry_gpu::walk::alignment;
 
 /// A further driver call in a stream that is already busy.
 pub const CALL_US: f64 = 2.5;
+/// What the driver's batch call takes before its first piece.
+const BATCH_US: f64 = 6.0;
+/// The driver copies strided pageable memory row by row, at up to this much each.
+const PAGEABLE_ROW_US: f64 = 0.35;
+/// The GPU translates host addresses in blocks of about this size.
+const TRANSLATED: usize = 32 << 10;
+/// One translation, in rows for DMA and in accesses for a kernel.
+const TRANSLATION: (f64, f64) = (20.0, 5.0);
+/// The bytes that each bus request adds to its payload.
+const HEADER: f64 = 24.0;
+/// A table larger than this does not stay in the GPU's translation cache.
+const TRANSLATION_REACH: f64 = 64e6;
+/// What picked rows cost a thread, in the bytes that it could stream meanwhile: for each row, and each byte.
+const PICKING: (f64, f64) = (100.0, 2.4);
 
 pub fn at_rate(bytes: f64, gb_per_s: f64) -> f64 {
     bytes / gb_per_s / 1e3
@@ -24,62 +40,136 @@ impl<T: Copy> Ways<T> {
     }
 }
 
-/// How many aligned blocks of `granule` bytes one side touches.
-fn granules(transfer: &Transfer, end: End, granule: usize) -> f64 {
-    let stretch = transfer.stretch(end);
-    let slack = granule
-        - (1 << (transfer.bits(end) | granule).trailing_zeros()).max(if transfer.run < stretch {
-            stretch.min(granule)
-        } else {
-            1
-        });
-    let apart = (transfer.bytes() / stretch) as f64 * ((stretch + slack) as f64 / granule as f64).max(1.0);
-    let picked = usize::from(transfer.sides[end].pick.is_some());
-    let strides = transfer.axes[picked..].iter().map(|axis| axis.stride[end].unsigned_abs());
-    // Stretches that lie close together share blocks.
-    match strides.filter(|&stride| stride > stretch).min() {
-        Some(pitch) => apart.min((transfer.bytes() / stretch) as f64 * pitch as f64 / granule as f64),
-        None => apart,
+/// How one side's bytes lie in memory.
+struct Footprint {
+    /// The bytes in each contiguous stretch.
+    stretch: usize,
+    stretches: f64,
+    /// The average distance from one stretch to the next.
+    pitch: f64,
+    /// The OR of the addresses at which stretches start.
+    bits: usize,
+}
+
+impl Footprint {
+    fn of(transfer: &Transfer, end: End) -> Self {
+        let (stretch, side) = (transfer.stretch(end), &transfer.sides[end]);
+        let (mut pitch, mut bits) = (f64::INFINITY, side.address);
+        for (i, axis) in transfer.axes.iter().enumerate() {
+            let stride = axis.stride[end].unsigned_abs();
+            let spread =
+                side.pick.filter(|_| i == 0).map(|pick| (pick.rows as f64 / axis.extent as f64).max(1.0));
+            if stride > stretch || spread.is_some() {
+                (pitch, bits) = (pitch.min(stride as f64 * spread.unwrap_or(1.0)), bits | stride);
+            }
+        }
+        Self { stretch, stretches: (transfer.bytes() / stretch) as f64, pitch, bits }
     }
+
+    /// The aligned blocks of `size` bytes that the stretches touch, each stretch counted alone.
+    fn pieces(&self, size: usize) -> f64 {
+        let slack = size - (1 << (self.bits | size).trailing_zeros());
+        self.stretches * ((self.stretch + slack) as f64 / size as f64).max(1.0)
+    }
+
+    /// The same, with a block that stretches share counted once.
+    fn blocks(&self, size: usize) -> f64 {
+        self.pieces(size).min(self.stretches * self.pitch / size as f64)
+    }
+
+    /// Whether stretches start or end inside a block of `size` bytes.
+    fn is_ragged(&self, size: usize) -> bool {
+        !(self.bits | self.stretch).is_multiple_of(size)
+    }
+}
+
+fn is_pageable(transfer: &Transfer) -> bool {
+    transfer.memory().contains(&Memory::Pageable)
 }
 
 fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
-    if transfer.memory().iter().all(|memory| memory.is_host()) {
+    if !transfer.memory().contains(&Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    let (shape, costs) =
-        (dma::shape(transfer, profile.machine.max_pitch)?, profile.dma.of(transfer.memory()));
-    let pageable = transfer.memory().contains(&Memory::Pageable);
-    let batched = shape.rows.is_none() && !pageable && profile.machine.batch_copies;
-    let each = if batched {
-        costs.piece_us
-    } else if pageable {
-        costs.latency_us
-    } else {
-        CALL_US
-    };
+    let (costs, pageable) = (profile.dma.of(transfer.memory()), is_pageable(transfer));
     let bytes =
         at_rate(transfer.bytes() as f64, if pageable { costs.pageable_gb_per_s } else { costs.gb_per_s });
-    let rows = transfer.runs() as f64 * costs.row_ns / 1e3;
-    Ok(costs.latency_us + bytes.max(rows).max((shape.calls - 1) as f64 * each))
+    if transfer.axes.is_empty() {
+        return Ok(costs.latency_us + bytes);
+    }
+    let (shape, runs) = (dma::shape(transfer, profile.machine.max_pitch)?, transfer.runs() as f64);
+    let more_calls = (shape.calls - 1) as f64;
+    if pageable {
+        return Ok(costs.latency_us * shape.calls as f64 + bytes + runs * PAGEABLE_ROW_US);
+    }
+    let calls = match shape.is_batch() && profile.machine.batch_copies {
+        true => BATCH_US + more_calls * costs.piece_us,
+        false => more_calls * CALL_US,
+    };
+    // Writing the device in less than a word takes a second pass.
+    let rows = runs * if transfer.run < 16 && transfer.host_end() == Some(End::Src) { 2.0 } else { 1.0 };
+    let moving = match transfer.host_end() {
+        Some(host) => {
+            let translations = Footprint::of(transfer, host).blocks(TRANSLATED).min(runs) * TRANSLATION.0;
+            ((rows + translations) * costs.row_ns / 1e3).max(bytes + translations * costs.row_ns / 5e3)
+        }
+        // Within the device, strided copies reach about half of the flat rate.
+        None => (rows * costs.row_ns / 1e3).max(2.0 * bytes) + CALL_US,
+    };
+    Ok(costs.latency_us + moving.max(calls))
 }
 
-fn by_kernel(transfer: &Transfer, profile: &Profile, _options: &Options) -> Result<f64, Refusal> {
+/// The time for which a kernel's accesses occupy the bus, and the time that they take in all.
+fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> (f64, f64) {
+    let (costs, mut side) = (profile.kernel.of(transfer.memory()), Footprint::of(transfer, host));
+    let tiled = kernel::suits_tiles(transfer);
+    let width = match kernel::columns(transfer).width {
+        width if tiled || width == 0 => 16,
+        width => width,
+    };
+    if tiled && side.stretch > 512 {
+        // The host sees a tile's lines, which start wherever its rows do.
+        let rows =
+            transfer.axes.iter().map(|axis| axis.stride[host].unsigned_abs()).filter(|&stride| stride > 512);
+        side = Footprint {
+            stretch: 512,
+            stretches: transfer.bytes() as f64 / 512.0,
+            pitch: 512.0,
+            bits: rows.fold(side.bits, |a, b| a | b),
+        };
+    }
+    // Reads that share a line share a request; writes never do.
+    let line = (32 * width).min(128);
+    let mut requests = if host == End::Src && !tiled { side.blocks(line) } else { side.pieces(line) };
+    if host == End::Dst && width == 16 {
+        requests += side.stretches * f64::from(4 - alignment(side.bits | side.stretch).ilog2());
+    }
+    let payload = if host == End::Src { side.blocks(32) * 32.0 } else { transfer.bytes() as f64 };
+    let bus = at_rate(payload + requests * HEADER, costs.gb_per_s * (1.0 + HEADER / 128.0));
+    let shuffled = transfer.sides[host].pick.is_some() && side.stretches * side.pitch > TRANSLATION_REACH;
+    let translations = if shuffled { side.stretches } else { side.blocks(TRANSLATED).min(side.stretches) } * TRANSLATION.1;
+    // The host reads a partly written line from memory first, unless a neighbour just did.
+    let merges =
+        if host == End::Dst && side.is_ragged(64) && side.pitch > 128.0 { 2.0 * side.stretches } else { 0.0 };
+    let each = costs.access_ns / 1e3;
+    (bus, bus.max(requests.max(translations) * each) + (merges + translations / 4.0) * each / 2.0)
+}
+
+fn by_kernel(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     let memory = transfer.memory();
-    if memory.contains(&Memory::Pageable) {
+    if is_pageable(transfer) {
         return Err(Refusal::Pageable);
     }
     if !memory.contains(&Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    let _ = kernel::columns(transfer);
-    let (costs, device) = (profile.kernel.of(transfer.memory()), profile.kernel.within);
     let side = |end: End| match memory[end] {
-        Memory::Device => granules(transfer, end, 32) * device.access_ns / 3e3,
-        _ => granules(transfer, end, 128) * costs.access_ns / 1.3e3,
+        Memory::Device => {
+            at_rate(Footprint::of(transfer, end).blocks(32) * 32.0, profile.kernel.within.gb_per_s)
+        }
+        _ => over_the_bus(transfer, end, profile).1,
     };
-    Ok(costs.latency_us
-        + at_rate(transfer.bytes() as f64, costs.gb_per_s).max(side(End::Src)).max(side(End::Dst)))
+    Ok(profile.kernel.of(memory).latency_us + side(End::Src).max(side(End::Dst)))
 }
 
 /// The host leg and the device leg of a copy that crosses the link through `middle` memory.
@@ -87,78 +177,143 @@ fn legs(transfer: &Transfer, middle: Memory) -> Result<[Transfer; 2], Refusal> {
     let host = transfer.host_end().ok_or(Refusal::NoLink)?;
     let mut ordered = transfer.clone();
     ordered.simplify(host);
-    let mut legs = ordered.through(Side::new(middle, 0, 0));
-    if host == End::Dst {
-        legs.reverse();
-    }
-    Ok(legs)
+    Ok([host, host.other()].map(|end| ordered.leg(end, Side::new(middle, 0, 0))))
 }
 
-fn by_pack(transfer: &Transfer, profile: &Profile, options: &Options) -> Result<f64, Refusal> {
-    transfer.host_end().ok_or(Refusal::NoLink)?;
-    if transfer.memory().contains(&Memory::Pageable) {
-        return Err(Refusal::Pageable);
+/// Refuses what neither `pack` nor `split` can do: they give a kernel part of the work, so it must reach
+/// the host, and a bad index must stop the other part too.
+fn shares_with_a_kernel(transfer: &Transfer) -> Result<End, Refusal> {
+    match transfer.host_end().ok_or(Refusal::NoLink)? {
+        _ if is_pageable(transfer) => Err(Refusal::Pageable),
+        _ if transfer.has_unchecked_picks() => Err(Refusal::DeviceIndices),
+        host => Ok(host),
     }
-    if transfer.axes.is_empty() {
-        return Err(Refusal::NothingToPack);
-    }
-    if transfer.has_unchecked_picks() {
-        return Err(Refusal::DeviceIndices);
-    }
+}
+
+fn by_pack(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
+    shares_with_a_kernel(transfer)?;
     let [link, packing] = legs(transfer, Memory::Device)?;
     if packing.axes.is_empty() {
         return Err(Refusal::NothingToPack);
     }
-    Ok(by_dma(&link, profile)? + by_kernel(&packing, profile, options)? - CALL_US)
+    Ok(by_dma(&link, profile)? + by_kernel(&packing, profile)? + CALL_US)
 }
 
-fn on_threads(transfer: &Transfer, profile: &Profile) -> f64 {
-    let cpu = profile.cpu;
-    let traffic = (granules(transfer, End::Src, 64) + granules(transfer, End::Dst, 64)) * 32.0;
-    let alone = at_rate(traffic, cpu.thread_gb_per_s).max(transfer.runs() as f64 * cpu.run_ns / 1e3);
-    let together = (alone / profile.machine.threads as f64).max(at_rate(traffic, cpu.total_gb_per_s));
-    alone.min(cpu.wake_us + together)
+/// One thread's time for the host sides of a transfer.
+fn on_one_thread(transfer: &Transfer, profile: &Profile) -> f64 {
+    let side = |end: End| {
+        let bytes = Footprint::of(transfer, end).blocks(64) * 64.0;
+        match transfer.sides[end] {
+            Side { memory: Memory::Device, .. } => 0.0,
+            Side { pick: Some(_), .. } => transfer.axes[0].extent as f64 * PICKING.0 + bytes * PICKING.1,
+            _ => bytes,
+        }
+    };
+    at_rate(side(End::Src).max(side(End::Dst)), profile.cpu.thread_gb_per_s)
+        .max(transfer.runs() as f64 * profile.cpu.run_ns / 1e3)
 }
 
+fn on_all_threads(alone: f64, profile: &Profile) -> f64 {
+    alone
+        / (profile.cpu.total_gb_per_s / profile.cpu.thread_gb_per_s)
+            .clamp(1.0, profile.machine.threads as f64)
+}
+
+/// What staging asks of the CPU and of the link.
+struct Staged {
+    alone: f64,
+    link: f64,
+    latency: f64,
+}
+
+impl Staged {
+    fn of(transfer: &Transfer, profile: &Profile) -> Result<Self, Refusal> {
+        let ([packing, link], way) = (legs(transfer, Memory::Pinned)?, transfer.memory());
+        let (time, latency) = match link.axes.is_empty() {
+            true => (by_dma(&link, profile)?, profile.dma.of(way).latency_us),
+            false => (by_kernel(&link, profile)?, profile.kernel.of(way).latency_us),
+        };
+        // Gaps between segments cost the link about a tenth.
+        Ok(Self {
+            alone: on_one_thread(&packing, profile),
+            link: 1.1 * (time - latency),
+            latency: latency + 1.0,
+        })
+    }
+
+    fn is_for_one_thread(&self, profile: &Profile) -> bool {
+        self.alone < profile.cpu.wake_us
+    }
+
+    fn time(&self, profile: &Profile) -> f64 {
+        if self.is_for_one_thread(profile) {
+            return self.latency + self.alone + self.link;
+        }
+        // The faster stage's first or last segment overlaps nothing.
+        let cpu = on_all_threads(self.alone, profile);
+        self.latency + profile.cpu.wake_us + cpu.max(self.link) + (cpu.min(self.link) / 8.0).min(50.0)
+    }
+}
+
+/// The threads that keep the link busy during a staged transfer, the caller's included.
 pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> usize {
-    if transfer.bytes() < crate::tune!(SOLO, 128 << 10) { 1 } else { profile.machine.threads.min(crate::tune!(ST, 99)) }
+    match Staged::of(transfer, profile) {
+        Ok(staged) if !staged.is_for_one_thread(profile) => {
+            (2 + (2.5 * staged.alone / staged.link) as usize).min(profile.machine.threads)
+        }
+        _ => 1,
+    }
 }
 
-fn by_staging(transfer: &Transfer, profile: &Profile, options: &Options) -> Result<f64, Refusal> {
-    let [packing, link] = legs(transfer, Memory::Pinned)?;
-    let link =
-        if link.axes.is_empty() { by_dma(&link, profile) } else { by_kernel(&link, profile, options) }?;
-    let packing = on_threads(&packing, profile);
-    Ok(link.max(packing) + link.min(packing).min(profile.cpu.wake_us * 2.0))
+/// The kernel's share of a split transfer, and the time of the whole.
+pub fn split(transfer: &Transfer, profile: &Profile) -> Result<(f64, f64), Refusal> {
+    let host = shares_with_a_kernel(transfer)?;
+    let staged = Staged::of(transfer, profile)?;
+    let ((bus, kernel), cpu) = (over_the_bus(transfer, host, profile), on_all_threads(staged.alone, profile));
+    if cpu <= staged.link
+        || staged.is_for_one_thread(profile)
+        || transfer.axes.first().is_none_or(|axis| axis.extent < 64)
+    {
+        return Err(Refusal::NothingToSplit);
+    }
+    // Both end together, unless the link is full before that.
+    let share = (cpu / (cpu + kernel)).min(((cpu - staged.link) / (cpu - staged.link + bus)).max(0.5));
+    let time = (share * kernel).max((1.0 - share) * cpu).max(share * bus + (1.0 - share) * staged.link);
+    Ok((share, staged.latency + profile.cpu.wake_us + CALL_US + time + (time / 8.0).min(50.0)))
 }
 
 fn by_resident(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
-    let memory = transfer.memory();
-    if !memory.contains(&Memory::Device) {
+    if !transfer.memory().contains(&Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    let most = if memory.contains(&Memory::Pageable) { INLINE } else { RESIDENT_BYTES };
+    let most = if is_pageable(transfer) { INLINE } else { RESIDENT_BYTES };
     if !transfer.axes.is_empty() || transfer.run > most {
         return Err(Refusal::NotSmall { most, runs: transfer.runs(), run: transfer.run });
     }
-    let trips = if transfer.run <= INLINE { 1 } else { 1 + transfer.run.div_ceil(2048) };
-    Ok(profile.dma.up.latency_us / 3.0 * trips as f64)
+    let inline = transfer.run <= INLINE && transfer.host_end().is_some();
+    Ok(profile.dma.up.latency_us * if inline { 0.4 } else { 1.0 })
 }
 
-pub fn predict(
-    transfer: &Transfer,
-    route: Route,
-    profile: &Profile,
-    options: &Options,
-) -> Result<f64, Refusal> {
+/// A time that no route beats if the device takes part, and that is quick to find.
+pub fn floor(transfer: &Transfer, profile: &Profile) -> f64 {
+    let (dma, kernel) = (profile.dma.of(transfer.memory()), profile.kernel.of(transfer.memory()));
+    dma.latency_us.min(kernel.latency_us)
+        + at_rate(transfer.bytes() as f64, dma.gb_per_s.max(kernel.gb_per_s))
+}
+
+pub fn predict(transfer: &Transfer, route: Route, profile: &Profile) -> Result<f64, Refusal> {
     match route {
         Route::Auto => unreachable!("`auto` is a choice among the others"),
         Route::Dma => by_dma(transfer, profile),
-        Route::Kernel => by_kernel(transfer, profile, options),
-        Route::Pack => by_pack(transfer, profile, options),
-        Route::Staged => by_staging(transfer, profile, options),
+        Route::Kernel => by_kernel(transfer, profile),
+        Route::Pack => by_pack(transfer, profile),
+        Route::Staged => Staged::of(transfer, profile).map(|staged| staged.time(profile)),
+        Route::Split => split(transfer, profile).map(|(_, time)| time),
         Route::Resident => by_resident(transfer, profile),
         Route::Cpu if transfer.memory().contains(&Memory::Device) => Err(Refusal::OnDevice),
-        Route::Cpu => Ok(on_threads(transfer, profile)),
+        Route::Cpu => {
+            let alone = on_one_thread(transfer, profile);
+            Ok(alone.min(profile.cpu.wake_us + on_all_threads(alone, profile)))
+        }
     }
 }

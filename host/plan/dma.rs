@@ -17,6 +17,13 @@ pub struct Shape {
     pub calls: usize,
 }
 
+impl Shape {
+    /// Whether the calls go to the driver's batch copy. A handful are quicker one by one.
+    pub fn is_batch(&self) -> bool {
+        self.rows.is_none() && self.calls > 8
+    }
+}
+
 /// The best shape, if the driver can make the transfer at all.
 pub fn shape(transfer: &Transfer, max_pitch: usize) -> Result<Shape, Refusal> {
     match fewest_calls(transfer, max_pitch) {

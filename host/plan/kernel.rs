@@ -4,8 +4,7 @@ use super::{Machine, Options, tiles};
 use crate::layout::{End, Pick, Transfer};
 use cuferry_gpu::arch::Grid;
 use cuferry_gpu::index::{Axes, Axis, Pair};
-use cuferry_gpu::kernels::strided::FullWalk;
-use cuferry_gpu::walk::{Columns, Ends, ITEMS_PER_THREAD, Lead, Picks};
+use cuferry_gpu::walk::{Columns, Ends, ITEMS_PER_THREAD, Lead, Picks, Walk};
 
 pub use tiles::{suits as suits_tiles, tiling};
 
@@ -48,15 +47,14 @@ pub fn picks(pick: Option<Pick>, report: usize) -> Picks {
     })
 }
 
-/// A walk of `transfer`, which has at most `MAX_BYTES`. `reports` are where each side's bad indices go.
-pub fn walk(transfer: &Transfer, reports: [usize; 2]) -> FullWalk {
+/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where each side's bad indices go.
+pub fn walk<const N: usize>(transfer: &Transfer, reports: [usize; 2]) -> Walk<N> {
     let mut axes =
         transfer.axes.iter().map(|axis| Axis::new(axis.extent as u32, axis.stride[0], axis.stride[1]));
     let outer = axes.next().unwrap_or(Axis::UNIT);
     let inner = Axes::collect(axes.rev()).expect("a walk has room for every axis");
     let [src, dst] = transfer.sides;
-    let mut walk =
-        FullWalk::new(src.for_kernel(), dst.for_kernel(), transfer.run, inner, outer, lead(transfer));
+    let mut walk = Walk::new(src.for_kernel(), dst.for_kernel(), transfer.run, inner, outer, lead(transfer));
     if transfer.is_picked() {
         walk.pick(picks(src.pick, reports[0]), picks(dst.pick, reports[1]), ends(transfer));
     }
@@ -67,6 +65,14 @@ pub fn walk(transfer: &Transfer, reports: [usize; 2]) -> FullWalk {
 pub fn ends(transfer: &Transfer) -> Ends {
     let (reach, shift) = (transfer.reach(End::Src), transfer.sides[End::Src].shift);
     Ends::new(reach.start.wrapping_add(shift), reach.end.wrapping_add(shift))
+}
+
+/// The bytes that each access moves, for [`budget`]. Short rows picked from the host count as narrow,
+/// because each first waits for an address translation.
+pub fn pace(transfer: &Transfer, width: usize) -> usize {
+    let source = &transfer.sides[End::Src];
+    let scattered = source.memory.is_host() && source.pick.is_some() && transfer.run < 2048;
+    if width == 0 { 16 } else { width }.min(if scattered { crate::tune!(PW, 4) } else { 16 })
 }
 
 /// The most blocks for moving `bytes` in accesses of `width` bytes, if there is a limit.

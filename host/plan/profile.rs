@@ -114,16 +114,16 @@ impl Default for Profile {
                 threads: 16,
             },
             dma: Ways {
-                up: dma(6.7, 50.0, 2.5, 1.2, 8.0),
-                down: dma(7.0, 52.0, 1.3, 0.5, 11.0),
-                within: dma(7.0, 1430.0, 0.1, 1.0, 1430.0),
+                up: dma(6.9, 54.0, 1.5, 1.1, 11.0),
+                down: dma(7.0, 54.0, 1.3, 0.45, 12.0),
+                within: dma(9.5, 1440.0, 0.2, 1.0, 1440.0),
             },
             kernel: Ways {
-                up: kernel(9.0, 50.0, 3.0),
-                down: kernel(9.0, 51.0, 3.0),
-                within: kernel(8.0, 1400.0, 0.03),
+                up: kernel(10.5, 51.0, 1.5),
+                down: kernel(9.5, 52.0, 1.5),
+                within: kernel(9.5, 1400.0, 0.012),
             },
-            cpu: CpuCosts { thread_gb_per_s: 10.0, total_gb_per_s: 60.0, run_ns: 0.7, wake_us: 30.0 },
+            cpu: CpuCosts { thread_gb_per_s: 11.0, total_gb_per_s: 110.0, run_ns: 0.8, wake_us: 15.0 },
         }
     }
 }

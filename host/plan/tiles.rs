@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use cuferry_gpu::arch::Grid;
 use cuferry_gpu::index::{Axes, Axis, Divisor, Pair};
 use cuferry_gpu::kernels::strided::Bell;
-use cuferry_gpu::kernels::tiles::{Cut, Lines, Params, TILE_AXES};
+use cuferry_gpu::kernels::tiles::{Cut, Lines, Params, TILE_AXES, UNIT_MARGIN};
 use cuferry_gpu::walk::{Columns, Lead, alignment};
 
 /// Runs this long are efficient without tiles.
@@ -21,9 +21,11 @@ const FEWEST_BYTES: usize = 16 << 10;
 const SHORTEST_LINE: usize = 32;
 /// Shared memory for one copy of a tile. The slack over 16 KiB lets an axis of 67 stay whole.
 const TILE_BYTES: usize = 20 << 10;
-const MOST_LINES: usize = 256;
-/// Bounds the table of a destination line's units.
-const MOST_UNITS: usize = 4096;
+const MOST_LINES: usize = 512;
+/// The unit in which the device writes memory.
+const SECTOR: usize = 32;
+/// Bounds the table of the units in one step of a destination line's slowest axis.
+const LONGEST_PERIOD: usize = 1024;
 
 /// Whether tiles move this transfer faster than a walk.
 pub fn suits(transfer: &Transfer) -> bool {
@@ -41,6 +43,10 @@ type Numbers = ArrayVec<usize, MAX_RANK>;
 
 struct Tile<'a> {
     transfer: &'a Transfer,
+    /// Bytes in the widest piece that is aligned on both sides.
+    unit: usize,
+    /// The axis along which neighbours overlap, and by how many steps.
+    seam: Option<(usize, usize)>,
     /// The tile's extent along each axis.
     extents: Numbers,
     /// For each side, the axes from its fastest to its slowest.
@@ -59,6 +65,8 @@ impl<'a> Tile<'a> {
         });
         let mut tile = Self {
             transfer,
+            seam: None,
+            unit: alignment(transfer.run | transfer.bits(End::Src) | transfer.bits(End::Dst)),
             extents: transfer.axes.iter().map(|_| 1).collect(),
             order,
             chained: chains.map(|chain| chain.len()),
@@ -69,6 +77,7 @@ impl<'a> Tile<'a> {
                 growing.remove(turn);
             }
         }
+        tile.overlap();
         tile.balance();
         tile
     }
@@ -98,23 +107,56 @@ impl<'a> Tile<'a> {
 
     /// How little a side needs to grow. The host's lines should be the longer ones.
     fn satisfaction(&self, end: End) -> usize {
+        let bias = if end == End::Dst || self.unit == 16 || self.bits(End::Dst).is_multiple_of(16) {
+            1
+        } else {
+            crate::tune!(BIAS, 4)
+        };
         match self.first_cut(end) {
             Some(cut) if cut < self.chained[end] => {
-                self.line_bytes(end) * if self.transfer.host_end() == Some(end) { 1 } else { 8 }
+                self.line_bytes(end) * bias * if self.transfer.host_end() == Some(end) { 1 } else { 8 }
             }
             _ => usize::MAX,
         }
     }
 
+    /// The strides of the tile in shared memory, and the bytes that it spans there.
+    ///
+    /// Source lines lie as they do in the source. Each further axis gets the next stride that keeps its
+    /// alignment, and leaves the last word of a line to that line alone.
+    fn in_shared(&self) -> ([isize; MAX_RANK], usize) {
+        let (mut strides, (along, across), line) =
+            ([0; MAX_RANK], self.split(End::Src), self.line_bytes(End::Src));
+        along.iter().for_each(|&i| strides[i] = self.transfer.axes[i].stride[End::Src]);
+        let gap = 16 - alignment(self.bits(End::Src) | line);
+        let span = across.fold(line, |span, i| {
+            let least = span + gap;
+            let stride = least + (self.transfer.axes[i].stride[End::Src] as usize).wrapping_sub(least) % 16;
+            strides[i] = stride as isize;
+            span + (self.extents[i] - 1) * stride
+        });
+        (strides, span + 2 * gap)
+    }
+
+    /// The axes along a destination line, from the fastest, that have more than one step.
+    fn along_target(&self) -> impl DoubleEndedIterator<Item = usize> + '_ {
+        self.split(End::Dst).0.iter().copied().filter(|&i| self.extents[i] > 1)
+    }
+
+    /// The units in one step of a destination line's slowest axis.
+    fn period(&self) -> usize {
+        self.along_target()
+            .rev()
+            .skip(1)
+            .fold(self.transfer.run / self.unit, |units, i| units * self.extents[i])
+    }
+
     fn fits(&self) -> bool {
-        let side_fits = |end| {
-            self.lines(end) <= MOST_LINES
-                && self.lines(end) * self.line_bytes(end).next_multiple_of(16)
-                    <= crate::tune!(TILE_BYTES, TILE_BYTES)
-        };
         self.extents.iter().filter(|&&extent| extent > 1).count() <= TILE_AXES
-            && self.line_bytes(End::Dst) / alignment(self.transfer.run) <= MOST_UNITS
-            && End::BOTH.into_iter().all(side_fits)
+            && End::BOTH.into_iter().all(|end| self.lines(end) <= crate::tune!(LINES, MOST_LINES))
+            && self.period() <= LONGEST_PERIOD
+            && self.lines(End::Src) * self.line_bytes(End::Src).next_multiple_of(16)
+                <= crate::tune!(TILE_BYTES, TILE_BYTES)
     }
 
     fn double(&mut self, end: End) -> bool {
@@ -128,28 +170,72 @@ impl<'a> Tile<'a> {
         fits
     }
 
-    /// Shrinks the tile where that lessens the last one's overlap, keeping aligned tiles aligned.
-    fn balance(&mut self) {
-        for (extent, axis) in self.extents.iter_mut().zip(&self.transfer.axes) {
-            let sector = 32 >> self.transfer.run.trailing_zeros().min(5);
-            let unit = if (axis.extent * self.transfer.run).is_multiple_of(16) { sector } else { 1 };
-            *extent = axis.extent.div_ceil(axis.extent.div_ceil(*extent)).next_multiple_of(unit).min(*extent);
+    /// Lets tiles overlap along ragged destination lines, so that they meet on whole sectors. A partly
+    /// written sector costs the cache a read, and the host a bus request for each store.
+    fn overlap(&mut self) {
+        let Some(axis) = self.along_target().next_back() else { return };
+        let (bytes, extent) = (self.line_bytes(End::Dst), self.extents[axis]);
+        let seam: usize = crate::tune!(SEAM, SECTOR);
+        let steps = (seam - self.unit).div_ceil(bytes / extent);
+        if extent < self.transfer.axes[axis].extent
+            && !self.bits(End::Dst).is_multiple_of(16)
+            && 4 * steps <= extent
+            && seam > self.unit
+        {
+            self.seam = Some((axis, steps));
         }
     }
 
+    /// The steps by which neighbouring tiles overlap along an axis.
+    fn seam_along(&self, axis: usize) -> usize {
+        self.seam.filter(|seam| seam.0 == axis).map_or(0, |seam| seam.1)
+    }
+
+    /// The distance from one tile to the next along an axis.
+    fn step(&self, axis: usize) -> usize {
+        self.extents[axis] - self.seam_along(axis)
+    }
+
+    fn count(&self, axis: usize) -> usize {
+        (self.transfer.axes[axis].extent - self.seam_along(axis)).div_ceil(self.step(axis))
+    }
+
+    /// Shrinks the tile where that lessens the last one's overlap, keeping aligned tiles aligned.
+    fn balance(&mut self) {
+        for (i, axis) in self.transfer.axes.iter().enumerate() {
+            let sector = SECTOR >> self.transfer.run.trailing_zeros().min(SECTOR.ilog2());
+            let unit = if (axis.extent * self.transfer.run).is_multiple_of(16) { sector } else { 1 };
+            let step = (axis.extent - self.seam_along(i)).div_ceil(self.count(i));
+            self.extents[i] = (step + self.seam_along(i)).next_multiple_of(unit).min(self.extents[i]);
+        }
+    }
+
+    /// How far the first element of a source line lies after the line's lowest byte.
+    fn origin(&self) -> usize {
+        let backwards =
+            |&i: &usize| (self.extents[i] - 1) * (-self.transfer.axes[i].stride[End::Src]).max(0) as usize;
+        self.split(End::Src).0.iter().map(backwards).sum()
+    }
+
+    /// The lowest address of the first tile's first line.
+    fn base(&self, end: End) -> usize {
+        self.transfer.sides[end].for_kernel().wrapping_sub(if end == End::Src { self.origin() } else { 0 })
+    }
+
     /// The OR of the addresses at which a side's lines can start.
-    fn bits(&self, end: End, base: usize) -> usize {
+    fn bits(&self, end: End) -> usize {
         let along = self.split(end).0;
-        self.transfer.axes.iter().zip(&self.extents).enumerate().fold(base, |bits, (i, (axis, &step))| {
-            let steps = if !along.contains(&i) {
-                1
-            } else if step < axis.extent {
-                step | (axis.extent - step)
-            } else {
-                0
-            };
-            bits | (axis.stride[end].unsigned_abs() << steps.trailing_zeros().min(7))
-        })
+        self.transfer.axes.iter().zip(&self.extents).enumerate().fold(
+            self.base(end),
+            |bits, (i, (axis, &step))| {
+                let steps = match along.contains(&i) {
+                    false => 1,
+                    true if step < axis.extent => self.step(i) | (axis.extent - step),
+                    true => 0,
+                };
+                bits | (axis.stride[end].unsigned_abs() << steps.trailing_zeros().min(7))
+            },
+        )
     }
 }
 
@@ -165,62 +251,44 @@ fn swizzle(stride: usize) -> u32 {
 
 /// The kernel's parameters and grid for a transfer that [`suits`] tiles, with positive destination strides.
 pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (Params, Grid) {
-    let (tile, axes, unit) = (Tile::grown(transfer), &transfer.axes, alignment(transfer.run));
+    let (tile, axes) = (Tile::grown(transfer), &transfer.axes);
     let (bytes, count) = (End::BOTH.map(|end| tile.line_bytes(end)), End::BOTH.map(|end| tile.lines(end)));
-    let pitch = bytes.map(|bytes| bytes.next_multiple_of(16));
-
-    // Source lines lie in shared memory as they do in the source, reversed axes included.
-    let mut in_tile = [0isize; MAX_RANK];
-    let (along, across) = tile.split(End::Src);
-    across.fold(pitch[0], |stride, i| {
-        in_tile[i] = stride as isize;
-        stride * tile.extents[i]
-    });
-    along.iter().for_each(|&i| in_tile[i] = axes[i].stride[End::Src]);
-    let origin: usize = along.iter().map(|&i| (tile.extents[i] - 1) * (-in_tile[i]).max(0) as usize).sum();
-    let base = [transfer.sides[0].for_kernel().wrapping_sub(origin), transfer.sides[1].for_kernel()];
-
-    let bits = End::BOTH.map(|end| tile.bits(end, base[end]));
+    let (unit, (in_tile, tile_bytes), bits) =
+        (tile.unit, tile.in_shared(), End::BOTH.map(|end| tile.bits(end)));
     let on_host = transfer.memory().map(|memory| memory.is_host());
     let columns = [
-        Columns::slots(bytes[0], Pair { src: bits[0], dst: 0 }, Lead::of(on_host[0], false)),
-        Columns::slots(bytes[1], Pair { src: 0, dst: bits[1] }, Lead::of(false, on_host[1])),
+        Columns::slots(bytes[0], Pair { src: bits[0], dst: bits[0] }, Lead::of(on_host[0], false)),
+        Columns::slots(bytes[1], Pair { src: bits[1], dst: bits[1] }, Lead::of(false, on_host[1])),
     ];
-    let direct = (bits[1] | bytes[1]).is_multiple_of(16) && columns[1].lead == Lead::Neither;
 
     let mut shared = 0;
     let mut reserve = |bytes: usize| {
         shared += bytes.next_multiple_of(128);
         (shared - bytes.next_multiple_of(128)) as u32
     };
-    reserve(count[0] * pitch[0]);
-    let assembled = if direct { 0 } else { reserve(count[1] * pitch[1]) };
-    let unit_table = reserve(pitch[1] / 16 * (16 / unit).div_ceil(4) * 8);
+    reserve(tile_bytes);
+    let unit_table = reserve(4 * (tile.period() + UNIT_MARGIN as usize));
     let axis = |i: usize, end: End| Axis::new(tile.extents[i] as u32, axes[i].stride[end], in_tile[i]);
     let [source, target] = End::BOTH.map(|end| Lines {
         count: Divisor::new(count[end] as u32),
         columns: Divisor::new(columns[end].count as u32),
         bytes: bytes[end] as u32,
-        pitch: pitch[end] as u32,
         lead: columns[end].lead,
         table: reserve(16 * count[end]),
         starts: Axes::collect(tile.split(end).1.map(|i| axis(i, end))).expect("a tile has few axes"),
     });
+    let mut along = tile.along_target();
+    let period = Axis::new(tile.period() as u32, 0, along.next_back().map_or(0, |slowest| in_tile[slowest]));
     let within_run = Axis::new((transfer.run / unit) as u32, 0, unit as isize);
-    let units = [within_run].into_iter().chain(tile.split(End::Dst).0.iter().map(|&i| axis(i, End::Dst)));
+    let units = [within_run].into_iter().chain(along.map(|i| axis(i, End::Dst)));
 
     let mut cuts = [Cut { axis: Axis::UNIT, step: 0, last: 0 }; 2];
-    let tiles = |i: usize| {
-        Axis::new(axes[i].extent.div_ceil(tile.extents[i]) as u32, axes[i].stride[0], axes[i].stride[1])
-    };
-    let outer = tile.order[if crate::tune!(TORDER, 1) == 1 { End::Dst } else { End::Src }]
-        .iter()
-        .copied()
-        .filter(|&i| tile.extents[i] < axes[i].extent);
+    let tiles = |i: usize| Axis::new(tile.count(i) as u32, axes[i].stride[0], axes[i].stride[1]);
+    let outer = tile.order[End::Dst].iter().copied().filter(|&i| tile.extents[i] < axes[i].extent);
     for (n, i) in outer.clone().filter(|&i| tile.extents[i] > 1).enumerate() {
         cuts[n] = Cut {
             axis: tiles(i),
-            step: tile.extents[i] as u32,
+            step: tile.step(i) as u32,
             last: (axes[i].extent - tile.extents[i]) as u32,
         };
     }
@@ -228,14 +296,17 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
     let fastest = tile.order[End::Dst][0];
     let params = Params {
         bell: Bell::default(),
-        base: Pair { src: base[0], dst: base[1] },
+        base: Pair { src: tile.base(End::Src), dst: tile.base(End::Dst) },
         ends: kernel::ends(transfer),
         count: total,
         unit: unit as u32,
-        origin: origin as u32,
+        origin: tile.origin() as u32,
         swizzle: swizzle((16 / transfer.run).max(1) * in_tile[fastest].unsigned_abs()),
+        last_unit: (tile_bytes - unit) as u32,
         unit_table,
-        assembled,
+        period,
+        ragged: (!(bits[1] | bytes[1]).is_multiple_of(16)).into(),
+        seam: if tile.seam.is_some() { crate::tune!(SEAM, SECTOR) as u32 - 1 } else { 0 },
         cuts,
         others: Axes::collect(outer.filter(|&i| tile.extents[i] == 1).map(tiles))
             .expect("there is room for every axis"),
@@ -246,12 +317,12 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
 
     let slots = count[0] * columns[0].count;
     let threads = if machine.is_gpu {
-        slots.div_ceil(4 * crate::tune!(TROUNDS, 1)).next_multiple_of(32).min(512) as u32
+        slots.div_ceil(4 * crate::tune!(TROUNDS, 1)).next_multiple_of(32).min(crate::tune!(TT, 512)) as u32
     } else {
         kernel::CPU_BLOCK
     };
     // Each block takes several tiles to pay for its tables, but every multiprocessor gets work first.
     let spread =
-        (total / crate::tune!(TPB, 8)).max(total.min(machine.multiprocessors * crate::tune!(TSM, 6)));
+        (total / crate::tune!(TPB, 1)).max(total.min(machine.multiprocessors * crate::tune!(TSM, 6)));
     (params, Grid { blocks: budget.map_or(spread, |most| most.min(total)), threads, shared: shared as u32 })
 }

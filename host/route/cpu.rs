@@ -10,7 +10,7 @@ pub const STREAMING_BYTES: usize = 32 << 20;
 /// Steps of each axis in a block of a transposition, whose cache lines all stay in the first level.
 const BLOCK: usize = 32;
 /// How many scattered runs ahead their cache lines are asked for.
-const AHEAD: usize = 16;
+const AHEAD: usize = 32;
 
 /// # Safety
 /// Both sides are valid host memory that nobody else uses meanwhile, and any index lists are checked.
@@ -49,6 +49,34 @@ pub unsafe fn copy(transfer: &Transfer, streaming: bool) {
     if streaming {
         machine::fence();
     }
+}
+
+/// The most that [`pack`] takes.
+pub const BOUNCE_BYTES: usize = 64 << 10;
+
+/// Copies at most [`BOUNCE_BYTES`] to a contiguous destination, and leaves none of it in the cache.
+///
+/// # Safety
+/// As [`run`].
+pub unsafe fn pack(mut transfer: Transfer) {
+    let mut bounce = std::mem::MaybeUninit::<[u128; BOUNCE_BYTES / 16]>::uninit();
+    let (dst, bytes) = (transfer.sides[End::Dst].address, transfer.bytes());
+    assert!(bytes <= BOUNCE_BYTES);
+    // SAFETY: exactly the caller's promise; the first copy fills all that the second reads.
+    unsafe {
+        if bytes < 64 {
+            return copy(&transfer, false);
+        }
+        transfer.sides[End::Dst].address = bounce.as_mut_ptr() as usize;
+        copy(&transfer, false);
+        machine::stream(bounce.as_ptr() as usize, dst, bytes);
+    }
+    machine::fence();
+}
+
+/// Asks the core to pass these lines on to the shared cache.
+pub fn demote(addresses: std::ops::Range<usize>) {
+    (addresses.start & !63..addresses.end).step_by(64).for_each(machine::demote);
 }
 
 /// Calls `copy` with the addresses of every run, in an order that suits the caches.
@@ -136,6 +164,14 @@ mod machine {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address as *const i8) }
     }
 
+    #[inline(always)]
+    pub fn demote(address: usize) {
+        // SAFETY: this is a hint that cannot fault, encoded as a no-op for processors that lack it.
+        unsafe {
+            std::arch::asm!("cldemote [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+        }
+    }
+
     /// Copies at least 64 bytes without reading the destination into the cache. [`fence`] must follow.
     ///
     /// # Safety
@@ -163,6 +199,8 @@ mod machine {
 #[cfg(not(target_arch = "x86_64"))]
 mod machine {
     pub fn prefetch(_: usize) {}
+
+    pub fn demote(_: usize) {}
 
     /// # Safety
     /// As `copy_nonoverlapping`.

@@ -53,7 +53,7 @@ impl Builder<'_> {
         let copy = |address| Op::Copy(Dma { address, ..each });
         if transfer.memory().contains(&Memory::Pageable) {
             self.push_host(HostWork::Driver(calls.map(copy).collect()));
-        } else if shape.rows.is_none() && shape.calls > 1 {
+        } else if shape.is_batch() {
             let mut pieces = Pieces::default();
             calls.for_each(|address| pieces.push(address, transfer.run));
             self.push(Op::Copies(Arc::new(pieces)));

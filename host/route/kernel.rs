@@ -1,12 +1,12 @@
 //! The route `kernel`: a kernel reads and writes both sides where they lie.
 
-use super::{Builder, Report};
+use super::{Builder, Report, Scratch, Step};
 use crate::backend::{Backend, Dma, Function, Module, Op};
 use crate::engine::Engine;
 use crate::layout::{Chunks, End, Transfer};
 use crate::memory::Block;
 use crate::plan::kernel as plan;
-use crate::{Kernel, Memory, Result};
+use crate::{Grid, Kernel, Memory, Options, Result};
 use cuferry_gpu::kernels::strided::{self, Bell};
 use cuferry_gpu::kernels::{batch, resident, tiles};
 use cuferry_gpu::walk::MAX_BYTES;
@@ -19,8 +19,9 @@ const MOST_MAPPED_INDICES: usize = 2048;
 /// The built-in kernels, all loaded before the first is launched.
 pub struct Kernels {
     pub module: Arc<dyn Module>,
-    words: Kernel<strided::Params>,
-    slots: Kernel<strided::Params>,
+    plane: Kernel<strided::Params<1>>,
+    words: Kernel<strided::Params<15>>,
+    slots: Kernel<strided::Params<15>>,
     distinct: Kernel<strided::Distinct>,
     tiles: Kernel<tiles::Params>,
     pub(super) batch: Kernel<batch::Params>,
@@ -37,6 +38,7 @@ impl Kernels {
         let mut tiles = Function::new(&module, "cuferry_tiles", tiles::tiles)?;
         tiles.blocks_overlap = true;
         Ok(Self {
+            plane: Kernel::find(&module, context, "cuferry_plane", strided::words)?,
             words: Kernel::find(&module, context, "cuferry_words", strided::words)?,
             slots: Kernel::find(&module, context, "cuferry_slots", strided::slots)?,
             distinct: Kernel::find(&module, context, "cuferry_distinct", strided::distinct)?,
@@ -57,6 +59,8 @@ pub struct Doorbell {
 impl Doorbell {
     /// Only a copy predicted to take less than this rings.
     pub const WORTH_MICROS: f64 = 200.0;
+    /// Every block pays for a fence and an atomic, so larger grids do not ring.
+    const MOST_BLOCKS: u32 = 1024;
     /// How long the host spins before it leaves the waiting to the driver, which also notices failures.
     const PATIENCE_NANOS: u64 = 400_000;
 
@@ -85,8 +89,8 @@ impl Doorbell {
 
 impl Builder<'_> {
     /// The bell for the program's last kernel.
-    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>) -> Bell {
-        let doorbell = doorbell.filter(|_| crate::tune!(BELL, 1) == 1);
+    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid) -> Bell {
+        let doorbell = doorbell.filter(|_| grid.blocks <= Doorbell::MOST_BLOCKS);
         self.program.rings = doorbell.is_some();
         doorbell.map(Doorbell::bell).unwrap_or_default()
     }
@@ -137,8 +141,16 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// The launches for a transfer whose index lists are checked and mapped, apart from any program.
+    pub(super) fn launches(engine: &Engine, options: Options, transfer: Transfer) -> Vec<Op> {
+        let mut scratch = Scratch::default();
+        let mut builder = Builder::new(engine, options, &mut scratch);
+        builder.launch(transfer, [0; 2], 0, None);
+        builder.finish().steps.iter().filter_map(Step::op).cloned().collect()
+    }
+
     /// Adds the launches for a transfer whose index lists the device can read.
-    pub(super) fn launch(
+    fn launch(
         &mut self,
         mut transfer: Transfer,
         reports: [usize; 2],
@@ -153,23 +165,26 @@ impl Builder<'_> {
                 plan::budget(crosses, bytes, crate::tune!(TW, 4), &self.options),
                 &profile.machine,
             );
-            let bell = self.bell(doorbell);
+            let bell = self.bell(doorbell, grid);
             return self.push(kernels.tiles.op(grid, tiles::Params { bell, ..params }));
         }
         transfer.simplify(plan::leading_end(&transfer));
         let parts = Chunks::new(&transfer, MAX_BYTES);
-        let bell = self.bell(doorbell.filter(|_| parts.len() == 1));
+        let doorbell = doorbell.filter(|_| parts.len() == 1);
         for part in parts.iter() {
-            let walk = plan::walk(&part, reports);
-            let (kernel, width) =
-                if walk.width() == 0 { (&kernels.slots, 16) } else { (&kernels.words, walk.width()) };
-            let width = if part.is_picked() && part.run < 2048 { width.min(crate::tune!(PW, 4)) } else { width };
-            let grid = plan::grid(
-                walk.items() as usize,
-                plan::budget(crosses, bytes, width, &self.options),
-                &profile.machine,
-            );
-            self.push(kernel.op(grid, strided::Params { bell, veto, walk }));
+            let columns = plan::columns(&part);
+            let budget = plan::budget(crosses, bytes, plan::pace(&part, columns.width), &self.options);
+            let grid = plan::grid(part.runs() * columns.count, budget, &profile.machine);
+            let bell = self.bell(doorbell, grid);
+            self.push(match (columns.width, part.axes.len()) {
+                (0, _) => {
+                    kernels.slots.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
+                }
+                (_, ..=2) if crate::tune!(PLANE, 1) == 1 => {
+                    kernels.plane.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
+                }
+                _ => kernels.words.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) }),
+            });
         }
     }
 }

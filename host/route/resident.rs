@@ -20,7 +20,7 @@ const LIFE_NANOS: u64 = 10_000_000;
 /// How long the host spins before it waits through the driver, which also notices failures.
 const PATIENCE_NANOS: u64 = 500_000;
 /// Warps that poll. More see a request sooner, until their reads crowd the bus.
-const WARPS: u32 = 2;
+const WARPS: u32 = 8;
 
 /// Where the two rings and the flag lie in the mailbox.
 const REPLIES: usize = Ring::bytes(8);

@@ -4,7 +4,7 @@
 //! those into parts that each have one thread. Only the calling thread talks to the driver: its lock puts
 //! contending threads to sleep for longer than a segment takes.
 
-use super::{Builder, Scratch, Step, cpu, dma};
+use super::{Builder, cpu, dma};
 use crate::backend::{Mark, Op, Stream};
 use crate::engine::Engine;
 use crate::layout::{Chunks, End, Transfer};
@@ -26,20 +26,23 @@ const SCARCE_SEGMENT: usize = 16 << 10;
 /// Transfers that can stage at once; others wait for a ring.
 const MOST_RINGS: usize = 3;
 const SMALLEST_PART: usize = 16 << 10;
+/// Runs from this length on are copied at the speed of memory.
+const LONG_RUN: usize = 4096;
 const MOST_PARTS: usize = 16;
 /// With this many helpers at work, the calling thread only feeds the driver.
 const ENOUGH_HELPERS: usize = 4;
 
 struct Ring {
     block: Block,
-    /// Segments alternate between them, so that one's set-up overlaps the other's transfer.
+    /// One for the segments, and one for kernels that run beside them.
     streams: [Arc<dyn Stream>; 2],
 }
 
 impl Ring {
     /// Takes up to half of what the pinned budget has left, and less if the system refuses that.
     fn new(engine: &Engine) -> Result<Self> {
-        let fitting = (engine.pools.pinned.room() / 2 / SLOTS).clamp(SCARCE_SEGMENT, crate::tune!(SEG, LARGEST_SEGMENT));
+        let fitting = (engine.pools.pinned.room() / 2 / SLOTS)
+            .clamp(SCARCE_SEGMENT, crate::tune!(SEG, LARGEST_SEGMENT));
         let mut segment = 1 << fitting.ilog2();
         let block = loop {
             match engine.pools.pinned.take(SLOTS * segment) {
@@ -147,13 +150,33 @@ impl Job<'_> {
         self.finished[segment % SLOTS].load(Ordering::Acquire) >= (segment / SLOTS + 1) * self.parts
     }
 
+    /// DMA to or from lines that a core still has in its own cache runs at half speed, so they are kept out.
+    /// Threads that unpack short runs have no time for that, and their other traffic evicts the lines anyway.
+    unsafe fn copy(&self, piece: Transfer) {
+        let slot = piece.reach(self.host.other());
+        // SAFETY: the caller vouches for the piece.
+        unsafe {
+            match self.host {
+                _ if self.parts == 1 => cpu::copy(&piece, false),
+                _ if piece.run >= LONG_RUN => {
+                    cpu::copy(&piece, self.streaming);
+                    cpu::demote(slot);
+                }
+                End::Src => cpu::pack(piece),
+                End::Dst => cpu::copy(&piece, false),
+            }
+        }
+    }
+
     /// Packs or unpacks a part, which is open and this thread's.
     unsafe fn work(&self, part: usize) {
         let leg = self.leg(part / self.parts, self.host);
-        let pieces = Chunks::new(&leg, leg.bytes().div_ceil(self.parts).next_multiple_of(128));
-        for piece in (part % self.parts..pieces.len()).step_by(self.parts) {
+        let pieces =
+            Chunks::new(&leg, leg.bytes().div_ceil(self.parts).next_multiple_of(128).min(cpu::BOUNCE_BYTES));
+        let each = pieces.len().div_ceil(self.parts);
+        for piece in (part % self.parts * each..pieces.len()).take(each) {
             // SAFETY: the piece is this thread's, and the device is done with the slot.
-            unsafe { cpu::copy(&pieces.get(piece), self.streaming) };
+            unsafe { self.copy(pieces.get(piece)) };
         }
         self.finished[part / self.parts % SLOTS].fetch_add(1, Ordering::Release);
     }
@@ -173,20 +196,15 @@ impl Job<'_> {
         }
     }
 
-    fn stream(&self, segment: usize) -> &dyn Stream {
-        &*self.ring.streams[segment % crate::tune!(STREAMS, 2)]
-    }
-
     /// Sends a segment over the link. The CPU is done with its slot.
     unsafe fn send(&self, engine: &Engine, options: &Options, segment: usize) -> Result<()> {
-        let (leg, mut scratch) = (self.leg(segment, self.host.other()), Scratch::default());
-        let mut builder = Builder::new(engine, *options, &mut scratch);
+        let (leg, stream) = (self.leg(segment, self.host.other()), &self.ring.streams[0]);
+        // SAFETY: `run` waits for the stream before it gives the ring back.
+        let submit = |op: &Op| unsafe { stream.submit(op) };
         match leg.axes.is_empty() {
-            true => builder.push(Op::Copy(dma::flat(&leg))),
-            false => builder.launch(leg, [0; 2], 0, None),
+            true => submit(&Op::Copy(dma::flat(&leg))),
+            false => Builder::launches(engine, *options, leg).iter().try_for_each(submit),
         }
-        // SAFETY: `run` waits for the streams before it gives the ring back.
-        builder.finish().steps.iter().filter_map(Step::op).try_for_each(|op| unsafe { self.stream(segment).submit(op) })
     }
 
     /// The calling thread's loop: sends what is ready, opens what has landed, and works if help is short.
@@ -194,15 +212,17 @@ impl Job<'_> {
         let (count, upload) = (self.segments.len(), self.host == End::Src);
         let (mut sent, mut crossing) = (0, VecDeque::<Arc<dyn Mark>>::new());
         while !self.stopped.load(Ordering::Relaxed) {
-            let ready = if upload { self.is_finished(sent) } else { sent < SLOTS || self.is_finished(sent - SLOTS) };
+            let ready =
+                if upload { self.is_finished(sent) } else { sent < SLOTS || self.is_finished(sent - SLOTS) };
             if sent < count && ready {
                 // SAFETY: the slot's parts are finished.
                 unsafe { self.send(engine, options, sent) }?;
                 if !upload || sent + SLOTS < count {
-                    crossing.push_back(self.stream(sent).record()?);
+                    crossing.push_back(self.ring.streams[0].record()?);
                 }
                 sent += 1;
-            } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last)) {
+            } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last))
+            {
                 break;
             }
             if let Some(landed) = crossing.pop_front_if(|mark| mark.is_reached()) {
@@ -214,7 +234,6 @@ impl Job<'_> {
                 match self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
                     // SAFETY: the part is open, and its number was handed out once.
                     Ok(part) => unsafe { self.work(part) },
-                    Err(_) if engine.backend.info().is_gpu && count == 1 => {}
                     Err(_) => std::thread::yield_now(),
                 }
             }
@@ -226,20 +245,27 @@ impl Job<'_> {
 /// # Safety
 /// Both sides are valid, and nobody else uses them until this returns. Any index lists are checked, and
 /// the device side's is mapped.
-pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Result<()> {
+pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options, beside: &[Op]) -> Result<()> {
     let (lease, mut transfer) = (engine.staging.lease(engine)?, transfer.clone());
     let ring = lease.ring.as_ref().expect("a lease has its ring until it is dropped");
     let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
     let threads = plan::staging_threads(&transfer, &engine.profile);
-    let segment_bytes = (bytes / crate::tune!(PER, 16)).max(crate::tune!(MINSEG, SMALLEST_SEGMENT)).next_power_of_two().min(ring.block.bytes / SLOTS);
+    let segment_bytes = (bytes / crate::tune!(PER, 8))
+        .max(crate::tune!(MINSEG, SMALLEST_SEGMENT))
+        .next_power_of_two()
+        .min(ring.block.bytes / SLOTS);
     let job = Job {
         ring,
         host,
         segments: Chunks::new(&transfer, segment_bytes),
         segment_bytes,
-        parts: if threads == 1 { 1 } else { (bytes.min(segment_bytes) / SMALLEST_PART).clamp(1, crate::tune!(PARTS, MOST_PARTS)) },
-        streaming: if host == End::Dst { bytes >= crate::tune!(NTDOWN, cpu::STREAMING_BYTES) } else { crate::tune!(NTUP, 0) == 1 },
+        parts: if threads == 1 {
+            1
+        } else {
+            (bytes.min(segment_bytes) / SMALLEST_PART).clamp(1, crate::tune!(PARTS, MOST_PARTS))
+        },
+        streaming: host == End::Dst && bytes >= cpu::STREAMING_BYTES,
         next: AtomicUsize::new(0),
         open: AtomicUsize::new(if host == End::Src { SLOTS } else { 0 }),
         finished: Default::default(),
@@ -254,10 +280,13 @@ pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Re
             if !is_caller {
                 return job.help();
             }
-            led.get_or_init(|| job.lead(engine, options));
+            led.get_or_init(|| {
+                beside.iter().try_for_each(|op| ring.streams[1].submit(op))?;
+                job.lead(engine, options)
+            });
         }
         job.stopped.store(true, Ordering::Relaxed);
     });
-    let used = &ring.streams[..job.segments.len().min(2)];
+    let used = &ring.streams[..if beside.is_empty() { 1 } else { 2 }];
     used.iter().map(|stream| stream.sync()).fold(led.into_inner().unwrap_or(Ok(())), Result::and)
 }

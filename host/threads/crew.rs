@@ -120,7 +120,10 @@ impl Crew {
     /// Calls `each` once for every number below `count`, on as many threads as there is work for.
     pub fn for_each(&self, count: usize, each: impl Fn(usize) + Sync) {
         let next = AtomicUsize::new(0);
-        let numbers = || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&number| number < count);
+        let numbers = || {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&number| number < count)
+        };
         self.run(count, &|_| numbers().for_each(&each));
     }
 }

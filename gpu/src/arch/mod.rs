@@ -51,3 +51,11 @@ pub struct Word {
     /// Bytes 8 to 15.
     pub hi: u64,
 }
+
+impl Word {
+    /// The word of four little-endian `u32`s.
+    #[inline(always)]
+    pub fn from_quarters([a, b, c, d]: [u32; 4]) -> Self {
+        Self { lo: u64::from(a) | u64::from(b) << 32, hi: u64::from(c) | u64::from(d) << 32 }
+    }
+}

@@ -28,8 +28,9 @@ mod entries {
     }
 
     export! {
-        cuferry_words(strided::Params) = strided::words;
-        cuferry_slots(strided::Params) = strided::slots;
+        cuferry_plane(strided::Params<1>) = strided::words;
+        cuferry_words(strided::Params<15>) = strided::words;
+        cuferry_slots(strided::Params<15>) = strided::slots;
         cuferry_distinct(strided::Distinct) = strided::distinct;
         cuferry_tiles(tiles::Params) = tiles::tiles;
         cuferry_batch(batch::Params) = batch::batch;

@@ -43,16 +43,16 @@ impl Bell {
 /// The parameters of [`words`] and [`slots`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Params {
+pub struct Params<const N: usize> {
     /// Rung at the end.
     pub bell: Bell,
     /// The address of a `u64` that cancels the copy unless it is 0, or 0.
     pub veto: usize,
     /// The copy.
-    pub walk: FullWalk,
+    pub walk: Walk<N>,
 }
 
-impl Params {
+impl<const N: usize> Params<N> {
     #[inline(always)]
     unsafe fn items(&self) -> u32 {
         // SAFETY: the launcher vouches for `veto`.
@@ -62,8 +62,10 @@ impl Params {
 }
 
 /// Makes a walk whose columns are words. Apart from [`slots`], so that it needs few registers.
+///
+/// It is built twice: with less to fetch, the build for two axes starts sooner.
 #[inline(always)]
-pub unsafe fn words(params: Params) {
+pub unsafe fn words<const N: usize>(params: Params<N>) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {
@@ -75,7 +77,7 @@ pub unsafe fn words(params: Params) {
 
 /// Makes a walk whose columns are slots.
 #[inline(always)]
-pub unsafe fn slots(params: Params) {
+pub unsafe fn slots(params: Params<15>) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {

@@ -1,9 +1,10 @@
-//! Permutations through shared memory, with wide contiguous accesses on both sides.
+//! Permutations through shared memory, with aligned 16-byte accesses on both sides.
 //!
 //! A tile is a box of elements that consists of long lines in the source, and of other long lines in the
-//! destination. A block reads the source lines into shared memory and then assembles each 16-byte word
-//! of the destination lines from units, the widest pieces that stay together. Tables, built once for each
-//! block, say where each line and unit is, so one kernel serves every element size and axis order.
+//! destination. A block copies the source lines into shared memory, where every byte keeps its address
+//! modulo 16, and then assembles each word of the destination lines from units, the widest pieces that
+//! stay together. Tables, built once for each block, say where each line and unit is, so one kernel
+//! serves every element size, alignment and axis order.
 //!
 //! All tiles are the same size: along an axis that they do not divide, the last steps back and overlaps
 //! its neighbour, and both write the same bytes there.
@@ -15,8 +16,10 @@ use crate::group::DEPTH;
 use crate::index::{Axes, Axis, Divisor, Pair};
 use crate::slot::{self, Ends, Lead, Run, Slot};
 
-/// The most axes in a line, or across the lines, of one side of a tile.
+/// The most axes of a tile.
 pub const TILE_AXES: usize = 8;
+/// Entries of the unit table beyond one period, so that a word's entries are adjacent.
+pub const UNIT_MARGIN: u32 = 16;
 
 /// An axis of which a tile holds a part.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +43,6 @@ pub struct Lines {
     pub columns: Divisor,
     /// Bytes in each.
     pub bytes: u32,
-    /// Bytes from one to the next in shared memory, a multiple of 16.
-    pub pitch: u32,
     /// Whether slots follow this side's 128-byte lines.
     pub lead: Lead,
     /// The byte offset in shared memory of a table with 16 bytes for each line.
@@ -62,16 +63,23 @@ pub struct Params {
     pub ends: Ends,
     /// Tiles in all.
     pub count: u32,
-    /// Bytes in a unit: 1, 2, 4, 8 or 16.
+    /// Bytes in a unit: 1, 2, 4, 8 or 16. It divides every address.
     pub unit: u32,
     /// The offset in the loaded tile of the first destination line's first unit.
     pub origin: u32,
     /// The offset bits from here on, at least 7, choose the bank of each loaded word.
     pub swizzle: u32,
-    /// The byte offset in shared memory of a `u16` for each unit of a padded destination line.
+    /// The offset of the loaded tile's last unit.
+    pub last_unit: u32,
+    /// The byte offset in shared memory of an `i32` for each unit of `period`, and of the margin.
     pub unit_table: u32,
-    /// The byte offset in shared memory of the assembled lines, or 0 if they are aligned and go straight out.
-    pub assembled: u32,
+    /// The units in one step of a destination line's slowest axis, and that step in the loaded tile as `dst`.
+    pub period: Axis,
+    /// 1 if destination lines may start or end inside a word, and otherwise 0.
+    pub ragged: u32,
+    /// If tiles overlap along the first cut, which continues destination lines, by at least this mask of
+    /// address bits, each leaves the ragged part of an end to its neighbour. Otherwise 0.
+    pub seam: u32,
     /// The fastest axes of the grid of tiles.
     pub cuts: [Cut; 2],
     /// Its other axes.
@@ -80,17 +88,26 @@ pub struct Params {
     pub source: Lines,
     /// The destination's lines.
     pub target: Lines,
-    /// Where each unit of a destination line is in the loaded tile, as `dst`.
-    pub units: Axes<{ TILE_AXES + 1 }>,
+    /// Where each unit of a period is in the loaded tile, as `dst`.
+    pub units: Axes<TILE_AXES>,
 }
 
 /// One block's view of the work. Its methods rely on the launcher's promise, and on the host having
-/// given each table and tile its own part of shared memory.
+/// given the tile and each table its own part of shared memory.
 struct Tiler<'a> {
     params: &'a Params,
     shared: usize,
     base: SharedBase,
-    block: Group,
+}
+
+/// Calls `each` with this thread's part of `0..count`.
+#[inline(always)]
+fn for_each(count: u32, each: impl Fn(u32)) {
+    let mut item = arch::thread_index();
+    while item < count {
+        each(item);
+        item = arch::opaque(item + arch::block_threads());
+    }
 }
 
 impl Tiler<'_> {
@@ -100,36 +117,28 @@ impl Tiler<'_> {
         offset ^ (offset >> (self.params.swizzle - 4)) & 0x70
     }
 
-    /// Words in a destination line.
     #[inline(always)]
-    fn words(&self) -> u32 {
-        self.params.target.pitch / 16
-    }
-
-    #[inline(always)]
-    unsafe fn list_lines(&self, lines: &Lines) {
-        for line in self.block.share(lines.count.get() as usize) {
-            let at = lines.starts.offsets(line as u32, Pair { src: 0, dst: self.params.origin as usize });
-            let entry = Word { lo: at.src as u64, hi: at.dst as u64 };
+    unsafe fn list_lines(&self, lines: &Lines, origin: u32) {
+        for line in Group::block().share(lines.count.get() as usize) {
+            let at = lines.starts.offsets(line as u32, Pair { src: 0, dst: origin as usize });
             // SAFETY: the table has an entry for each line.
-            unsafe { arch::store_word(self.shared + lines.table as usize + 16 * line, entry) };
+            unsafe {
+                arch::store_word(
+                    self.shared + lines.table as usize + 16 * line,
+                    Word { lo: at.src as u64, hi: at.dst as u64 },
+                )
+            };
         }
     }
 
-    /// Each word's entries are in groups of four, and a group's words are adjacent, so that
-    /// neighbouring threads read neighbouring banks.
     #[inline(always)]
     unsafe fn list_units(&self) {
-        let Params { unit, target, units, unit_table, .. } = self.params;
-        let log2_per_word = 4 - unit.trailing_zeros();
-        for number in self.block.share((self.words() << log2_per_word) as usize) {
-            let number = number as u32;
-            let offset =
-                if number * unit < target.bytes { units.offsets(number, Pair::default()).dst } else { 0 };
-            let (word, within) = (number >> log2_per_word, number & ((1 << log2_per_word) - 1));
-            let at = unit_table + (within / 4 * self.words() + word) * 8 + within % 4 * 2;
-            // SAFETY: the table has 8 bytes for each group of each word.
-            unsafe { ((self.shared + at as usize) as *mut u16).write(offset as u16) };
+        let Params { units, unit_table, period, .. } = self.params;
+        for entry in Group::block().share((period.extent.get() + UNIT_MARGIN) as usize) {
+            let (steps, number) = period.extent.split(entry as u32);
+            let offset = units.offsets(number, period.advance(Pair::default(), 0, steps as usize)).dst;
+            // SAFETY: the table has an entry for each unit of the period and the margin.
+            unsafe { ((self.shared + *unit_table as usize) as *mut u32).add(entry).write(offset as u32) };
         }
     }
 
@@ -145,102 +154,138 @@ impl Tiler<'_> {
         self.params.others.offsets(rest, at)
     }
 
-    /// The slots of some items of one side's lines. `run` makes a line's run from its offsets in that
-    /// side's memory and among the lines in shared memory.
+    /// A line's address in its side's memory, and its offset in the loaded tile.
     #[inline(always)]
-    unsafe fn slots(
-        &self,
-        lines: &Lines,
-        items: [u32; DEPTH],
-        run: impl Fn(usize, usize) -> Pair,
-    ) -> [Slot; DEPTH] {
-        let mut slots = [Slot::default(); DEPTH];
-        unroll!(i < 4, {
-            let (line, column) = lines.columns.split(items[i]);
-            let live = line < lines.count.get();
-            // SAFETY: the table has an entry for each line.
-            let start = unsafe { self.base.load::<8>(lines.table + if live { 16 * line } else { 0 }) };
-            let Pair { src, dst } = run(start as usize, (line * lines.pitch) as usize);
-            let len = if live { lines.bytes } else { 0 };
-            slots[i] = Run { src, dst, len }.slot(column, lines.lead);
-        });
-        slots
+    unsafe fn line(&self, lines: &Lines, line: u32, corner: usize, skew: u32) -> (usize, u32) {
+        let entry = lines.table + 16 * line;
+        // SAFETY: the table has an entry for each line.
+        unsafe {
+            (
+                corner.wrapping_add(self.base.load::<8>(entry) as usize),
+                self.base.load::<4>(entry + 8) as u32 + skew,
+            )
+        }
     }
 
     #[inline(always)]
     unsafe fn load(&self, corner: usize) {
         let lines = &self.params.source;
-        for items in self.block.rounds(lines.count.get() * lines.columns.get()) {
-            // SAFETY: the lines are the source's, and each is padded to whole words in shared memory.
-            unsafe {
-                let mut slots =
-                    self.slots(lines, items, |start, dst| Pair { src: corner.wrapping_add(start), dst });
-                unroll!(i < 4, {
-                    slots[i].dst = self.shared.wrapping_add(self.swizzled(slots[i].dst as u32) as usize)
-                });
-                slot::transfer::<true>(self.params.ends, slots);
-            }
+        for items in Group::block().rounds(lines.count.get() * lines.columns.get()) {
+            let mut slots = [Slot::default(); DEPTH];
+            unroll!(i < 4, {
+                let (line, column) = lines.columns.split(items[i]);
+                let live = line < lines.count.get();
+                // SAFETY: the line is in the table.
+                let (src, dst) =
+                    unsafe { self.line(lines, if live { line } else { 0 }, corner, corner as u32 % 16) };
+                let slot = Run { src, dst: dst as usize, len: if live { lines.bytes } else { 0 } }
+                    .slot(column, lines.lead);
+                // The source is aligned already; saying so removes the realigning code.
+                slots[i] = Slot {
+                    src: slot.src & !15,
+                    dst: self.shared.wrapping_add(self.swizzled(slot.dst as u32) as usize),
+                    ..slot
+                };
+            });
+            // SAFETY: the lines are the source's, and no two share a word of shared memory.
+            unsafe { slot::transfer::<true>(self.params.ends, slots) };
         }
     }
 
-    /// Word number `word` of the destination line whose first unit is at `line` in the loaded tile.
+    /// The word whose unit number `i` is at `offset(i)` in the loaded tile.
     #[inline(always)]
-    unsafe fn word<const UNIT: usize>(&self, line: u32, word: u32) -> Word {
-        let (mut entries, mut halves) = (0, [0u64; 2]);
-        unroll!(i < 16, {
-            if i * UNIT < 16 {
-                if i.is_multiple_of(4) {
-                    let group = self.params.unit_table + (i as u32 / 4 * self.words() + word) * 8;
-                    // SAFETY: `list_units` wrote this group.
-                    entries = unsafe { self.base.load::<8>(group) };
-                }
-                let at = self.swizzled(line.wrapping_add((entries >> (i % 4 * 16)) as u32) & 0xFFFF);
-                // SAFETY: the tables lead to an aligned unit of the loaded tile.
-                unsafe {
-                    if UNIT == 16 {
-                        return arch::load_word(self.shared + at as usize, 0..16);
-                    }
-                    halves[i * UNIT / 8] |= self.base.load::<UNIT>(at) << (i * UNIT % 8 * 8);
-                }
-            }
-        });
-        Word { lo: halves[0], hi: halves[1] }
-    }
-
-    /// A warp takes eight words of each of four lines, which lie in different banks.
-    #[inline(always)]
-    unsafe fn assemble<const UNIT: usize>(&self, corner: usize) {
-        let Params { target, assembled, .. } = self.params;
-        let (mut item, count) = (arch::thread_index(), ((self.words() + 7) & !7) * target.count.get());
-        while item < count {
-            let (group, line) = target.count.split(item / 8);
-            let word = group * 8 + item % 8;
-            item = arch::opaque(item + arch::block_threads());
-            if word < self.words() {
-                // SAFETY: the word is in a line, which is aligned whole words if it goes straight out.
-                unsafe {
-                    let entry = target.table + 16 * line;
-                    let start = match assembled {
-                        0 => corner.wrapping_add(self.base.load::<8>(entry) as usize),
-                        _ => self.shared + (assembled + line * target.pitch) as usize,
+    unsafe fn gather<const UNIT: usize>(&self, offset: impl Fn(u32) -> u32) -> Word {
+        let mut parts = [0u32; 4];
+        // SAFETY: the caller vouches that each offset is an aligned unit of the loaded tile.
+        unsafe {
+            match UNIT {
+                16 => return arch::load_word(self.shared + self.swizzled(offset(0)) as usize, 0..16),
+                8 => {
+                    return Word {
+                        lo: self.base.load::<8>(self.swizzled(offset(0))),
+                        hi: self.base.load::<8>(self.swizzled(offset(1))),
                     };
-                    let value = self.word::<UNIT>(self.base.load::<4>(entry + 8) as u32, word);
-                    arch::store_word(start + 16 * word as usize, value);
                 }
+                _ => {}
             }
+            unroll!(i < 16, {
+                if i * UNIT < 16 {
+                    parts[i * UNIT / 4] |= (self.base.load::<UNIT>(self.swizzled(offset(i as u32))) as u32)
+                        << (i * UNIT % 4 * 8);
+                }
+            });
+        }
+        Word::from_quarters(parts)
+    }
+
+    /// The word that starts `at` bytes into the destination line whose first unit is at `line`. Only a
+    /// word that is `WHOLE` lies entirely inside the line.
+    #[inline(always)]
+    unsafe fn word<const UNIT: usize, const WHOLE: bool>(&self, line: u32, at: i32) -> Word {
+        let Params { unit_table, period, last_unit, .. } = self.params;
+        // Whole periods are added to keep the dividend positive, and taken off again.
+        let bias = if WHOLE { 0 } else { UNIT_MARGIN };
+        let (steps, first) = period
+            .extent
+            .split((bias * period.extent.get()).wrapping_add_signed(at >> UNIT.trailing_zeros()));
+        let start = line.wrapping_add(steps.wrapping_sub(bias).wrapping_mul(period.dst as u32));
+        // SAFETY: the entries are in the table, and units outside the line are kept inside the tile.
+        unsafe {
+            self.gather::<UNIT>(|i| {
+                let offset = start.wrapping_add(self.base.load::<4>(unit_table + 4 * (first + i)) as u32);
+                if WHOLE { offset } else { offset.min(*last_unit) }
+            })
         }
     }
 
     #[inline(always)]
-    unsafe fn store(&self, corner: usize) {
-        let (lines, assembled) = (&self.params.target, self.shared + self.params.assembled as usize);
-        for items in self.block.rounds(lines.count.get() * lines.columns.get()) {
-            // SAFETY: the lines are the destination's, and each is padded to whole words in shared memory.
-            unsafe {
-                let run = |start, line| Pair { src: assembled + line, dst: corner.wrapping_add(start) };
-                slot::transfer::<false>(Ends::NONE, self.slots(lines, items, run));
-            }
-        }
+    unsafe fn store<const UNIT: usize>(&self, corner: Pair, tile: u32) {
+        let (lines, skew) = (&self.params.target, corner.src as u32 % 16);
+        let along = self.params.cuts[0].axis.extent;
+        let seam = |inner: bool| if inner { self.params.seam } else { 0 };
+        let (head, tail) = (seam(along.split(tile).1 != 0), seam(along.split(tile).1 + 1 != along.get()));
+        // A warp takes eight words of each of four lines, which lie in different banks.
+        for_each(
+            ((lines.columns.get() + 7) & !7) * lines.count.get(),
+            #[inline(always)]
+            |item| {
+                let (group, line) = lines.count.split(item / 8);
+                // SAFETY: the line is in the table, and the word inside the line.
+                unsafe {
+                    let (dst, line) = self.line(lines, line, corner.dst, skew);
+                    let at = Run { src: dst, dst, len: lines.bytes }.start(group * 8 + item % 8, lines.lead);
+                    let (first, end) = (
+                        (dst as u32).wrapping_neg() & head,
+                        lines.bytes - ((dst as u32).wrapping_add(lines.bytes) & tail),
+                    );
+                    if at >= first as i32 && at + 16 <= end as i32 {
+                        arch::store_word(dst + at as usize, self.word::<UNIT, true>(line, at));
+                    }
+                }
+            },
+        );
+        // Partial words cost several times as much, so they get warps of their own.
+        for_each(
+            if UNIT < 16 && head & tail == 0 { self.params.ragged * 2 * lines.count.get() } else { 0 },
+            #[inline(always)]
+            |item| {
+                // SAFETY: the line is in the table, and the slot's bytes inside the line.
+                unsafe {
+                    let (dst, line) = self.line(lines, item / 2, corner.dst, skew);
+                    let run = Run { src: dst, dst, len: lines.bytes };
+                    let column = if item % 2 == 0 { 0 } else { run.columns(Lead::Neither).max(2) - 1 };
+                    let Slot { dst, from, to, .. } = run.slot(column, Lead::Neither);
+                    if from < to && to - from < 16 && (if item % 2 == 0 { head } else { tail }) == 0 {
+                        slot::store_part(
+                            dst,
+                            from,
+                            to,
+                            self.word::<UNIT, false>(line, run.start(column, Lead::Neither)),
+                        );
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -248,12 +293,12 @@ impl Tiler<'_> {
 #[inline(always)]
 pub unsafe fn tiles(params: Params) {
     let shared = arch::shared_memory() as usize;
-    let tiler = Tiler { params: &params, shared, base: SharedBase::new(shared), block: Group::block() };
+    let tiler = Tiler { params: &params, shared, base: SharedBase::new(shared) };
     // SAFETY: the launcher vouches for the parameters, and a barrier parts each writer of shared memory
     // from its readers.
     unsafe {
-        tiler.list_lines(&params.source);
-        tiler.list_lines(&params.target);
+        tiler.list_lines(&params.source, 0);
+        tiler.list_lines(&params.target, params.origin);
         tiler.list_units();
         let mut tile = arch::block_index();
         while tile < params.count {
@@ -262,15 +307,11 @@ pub unsafe fn tiles(params: Params) {
             tiler.load(corner.src);
             arch::sync_block();
             match params.unit {
-                16 => tiler.assemble::<16>(corner.dst),
-                8 => tiler.assemble::<8>(corner.dst),
-                4 => tiler.assemble::<4>(corner.dst),
-                2 => tiler.assemble::<2>(corner.dst),
-                _ => tiler.assemble::<1>(corner.dst),
-            }
-            if params.assembled != 0 {
-                arch::sync_block();
-                tiler.store(corner.dst);
+                16 => tiler.store::<16>(corner, tile),
+                8 => tiler.store::<8>(corner, tile),
+                4 => tiler.store::<4>(corner, tile),
+                2 => tiler.store::<2>(corner, tile),
+                _ => tiler.store::<1>(corner, tile),
             }
             tile += arch::grid_blocks();
         }

@@ -15,8 +15,8 @@ const STYLES: [(&str, Style); 5] = [
 ];
 /// Bytes after the view, which must stay untouched.
 const MARGIN: usize = 64;
-/// Eight chunks of this size give the reader 128 KiB in flight.
-const READER_CHUNK: usize = 16 << 10;
+/// The reader's chunks, if the card's shared memory holds them.
+const READER_CHUNK: usize = 48 << 10;
 
 /// A user's kernel of few blocks. On the CPU back end, many small ones keep each within the cache.
 fn grid(ferry: &Ferry, bytes: usize) -> Grid {
@@ -130,7 +130,10 @@ impl Experiment for Sum {
                     let copy = queue.lend(device.view_mut());
                     queue.copy_with(std::mem::replace(&mut src, copy), copy, Route::Dma)?;
                 } else if method == "reader" {
-                    (sums, chunk) = (sums.slice(0, ..1)?, Some(crate::tune!(RC, READER_CHUNK)));
+                    (sums, chunk) = (
+                        sums.slice(0, ..1)?,
+                        Some(READER_CHUNK.min((ferry.info().shared_memory as usize - 1024) / 4 / 128 * 128)),
+                    );
                 }
                 // SAFETY: the source is a whole buffer of 16-byte words, and blocks are whole warps.
                 unsafe { lab.sum(queue, threads, chunk, src, sums) }
