@@ -268,6 +268,19 @@ impl Ferry {
         parts(view.shared()).and_then(|(src, dst)| self.copy(src, dst))
     }
 
+    /// The route that [`copy_with`](Self::copy_with) would take.
+    pub fn route_for<'a, T: Pod>(
+        &self,
+        src: impl Source<'a, T>,
+        dst: impl Target<'a, T>,
+        options: impl Into<Options>,
+    ) -> Result<Route> {
+        let options = options.into();
+        // SAFETY: both are borrowed for the whole call.
+        let problem = unsafe { self.engine().problem([&src.operand(), &dst.operand()]) }?;
+        problem.map_or(Ok(options.route), |problem| Ok(problem.choose(self.profile(), &options)?.0))
+    }
+
     /// Says what [`copy_with`](Self::copy_with) would do, and copies nothing.
     pub fn explain<'a, T: Pod>(
         &self,

@@ -63,13 +63,3 @@ pub use plan::{
 pub use prepared::{Grant, Prepared};
 pub use queue::{Chunk, Event, Failure, Pending, Pipeline, Queue};
 pub use signal::{Flag, Ring};
-
-macro_rules! tune {
-    ($name:ident, $default:expr) => {{
-        static V: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
-        let d = $default;
-        V.get_or_init(|| std::env::var(concat!("T_", stringify!($name))).ok().map(|v| v.parse().unwrap()))
-            .map_or(d, |v| v.try_into().unwrap())
-    }};
-}
-pub(crate) use tune;

@@ -102,15 +102,8 @@ pub struct Runner {
 
 impl Runner {
     fn measure(&self, experiment: &mut dyn Experiment, outcome: &mut Outcome) -> Result<()> {
-        let Check { crc32, wrong } = if crate::tune!(NOCHECK, 0) == 1 {
-            Check { crc32: 0, wrong: None }
-        } else {
-            experiment.verify(&outcome.route, self.options)?
-        };
+        let Check { crc32, wrong } = experiment.verify(&outcome.route, self.options)?;
         (outcome.crc32, outcome.wrong) = (Some(crc32), wrong);
-        if crate::tune!(NOCHECK, 0) == 1 {
-            outcome.wrong = None;
-        } // TUNE
         let Some(budget) = self.budget.filter(|_| outcome.wrong.is_none()) else { return Ok(()) };
         experiment.drive(&outcome.route.clone(), self.options, &mut |call| {
             let timing = time(budget, call)?;
@@ -128,10 +121,6 @@ impl Runner {
             row.routes.retain(|outcome| {
                 self.only.is_empty() || self.only.iter().any(|only| only.eq_ignore_ascii_case(&outcome.route))
             });
-            if crate::tune!(SKIP, 0) == 1 {
-                let best = row.routes.iter().filter_map(|o| o.predicted_us).fold(f64::MAX, f64::min);
-                row.routes.retain(|o| o.predicted_us.is_none_or(|p| p < 8.0 * best || p < 5e3));
-            } // TUNE
             for outcome in row.routes.iter_mut().filter(|outcome| outcome.skipped.is_none()) {
                 match self.measure(&mut *experiment, outcome) {
                     Err(error @ Error::OutOfMemory { .. }) => return Err(error),

@@ -118,9 +118,7 @@ pub fn full() -> Vec<Entry> {
         Entry::new("cpu-beside-pinned", |ferry| CpuBeside::new(ferry, Pinned, 256 * MIB)),
         Entry::new("cpu-beside-pageable", |ferry| CpuBeside::new(ferry, Pageable, 256 * MIB)),
         Entry::new("kernel-beside-flat", |ferry| Disturbance::new(ferry, 256 * MIB, None)),
-        Entry::new("kernel-beside-gather", |ferry| {
-            Disturbance::new(ferry, 256 * MIB, Some(crate::tune!(GROW, 4096)))
-        }),
+        Entry::new("kernel-beside-gather", |ferry| Disturbance::new(ferry, 256 * MIB, Some(4096))),
         Entry::new("pin-and-free-1GiB", |ferry| Allocation::new(ferry, 1 << 30)),
         Entry::new("cpu-read", |ferry| Reading::new(ferry, 256 * MIB)),
     ]);

@@ -150,9 +150,9 @@ impl Trial {
         trial.explain(Options::default())?;
         trial.expected = if in_place { Contents::Pattern } else { Contents::Untouched }.to_vec(bytes[1])?;
         let [src, dst] = [0, 1].map(|end| (&layouts[end], trial.sets[end].as_ref().map(Sets::first)));
-        if crate::tune!(NOCHECK, 0) == 0 {
-            pattern::reference(&mut trial.expected, src, dst);
-        }
+
+        pattern::reference(&mut trial.expected, src, dst);
+
         Ok(trial)
     }
 

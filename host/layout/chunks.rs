@@ -52,17 +52,6 @@ impl<'a> Chunks<'a> {
     }
 }
 
-impl Transfer {
-    /// The steps of axis 0 before and from `at`, which is neither its first nor past its last.
-    pub fn split_at(&self, at: usize) -> [Self; 2] {
-        [(0, at), (at, usize::MAX)].map(|(start, len)| {
-            let mut part = self.clone();
-            narrow(&mut part, 0, start, len);
-            part
-        })
-    }
-}
-
 /// Keeps up to `len` steps of an axis, from `start`.
 fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
     let (extent, stride) = match part.axes.get_mut(level) {

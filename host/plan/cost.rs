@@ -10,7 +10,7 @@ use cuferry_gpu::kernels::resident::INLINE;
 use cuferry_gpu::walk::alignment;
 
 /// A further driver call in a stream that is already busy.
-pub const CALL_US: f64 = 2.5;
+pub const CALL_US: f64 = 3.0;
 /// What the driver's batch call takes before its first piece.
 const BATCH_US: f64 = 6.0;
 /// The driver copies strided pageable memory row by row, at up to this much each.
@@ -22,7 +22,7 @@ const TRANSLATION: (f64, f64) = (20.0, 5.0);
 /// The bytes that each bus request adds to its payload.
 const HEADER: f64 = 24.0;
 /// A table larger than this does not stay in the GPU's translation cache.
-const TRANSLATION_REACH: f64 = 64e6;
+const TRANSLATION_REACH: f64 = 256e6;
 /// What picked rows cost a thread, in the bytes that it could stream meanwhile: for each row, and each byte.
 const PICKING: (f64, f64) = (100.0, 2.4);
 
@@ -106,12 +106,19 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
         true => BATCH_US + more_calls * costs.piece_us,
         false => more_calls * CALL_US,
     };
-    // Writing the device in less than a word takes a second pass.
-    let rows = runs * if transfer.run < 16 && transfer.host_end() == Some(End::Src) { 2.0 } else { 1.0 };
     let moving = match transfer.host_end() {
         Some(host) => {
-            let translations = Footprint::of(transfer, host).blocks(TRANSLATED).min(runs) * TRANSLATION.0;
-            ((rows + translations) * costs.row_ns / 1e3).max(bytes + translations * costs.row_ns / 5e3)
+            let (side, each) = (Footprint::of(transfer, host), costs.row_ns / 1e3);
+            // Rows that write only part of a word on the device, or of a cache line on the host, take longer.
+            let passes = match host {
+                End::Src if transfer.run < 16 => 2.0,
+                End::Dst if transfer.run >= 64 && !(side.bits | transfer.run).is_multiple_of(64) => 2.8,
+                _ => 1.0,
+            };
+            // The engine translates ahead of its rows, unless each needs a translation of its own.
+            let translating = side.blocks(TRANSLATED).min(runs) * TRANSLATION.0 * each;
+            let exposed = if side.stretches > 1.0 && side.pitch >= TRANSLATED as f64 { 1.0 } else { 0.2 };
+            1.0 + (runs * passes * each + translating).max(bytes + exposed * translating)
         }
         // Within the device, strided copies reach about half of the flat rate.
         None => (rows * costs.row_ns / 1e3).max(2.0 * bytes) + CALL_US,
@@ -119,8 +126,8 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     Ok(costs.latency_us + moving.max(calls))
 }
 
-/// The time for which a kernel's accesses occupy the bus, and the time that they take in all.
-fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> (f64, f64) {
+/// The time that a kernel's accesses to the host take.
+fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> f64 {
     let (costs, mut side) = (profile.kernel.of(transfer.memory()), Footprint::of(transfer, host));
     let tiled = kernel::suits_tiles(transfer);
     let width = match kernel::columns(transfer).width {
@@ -147,12 +154,13 @@ fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> (f64, f64)
     let payload = if host == End::Src { side.blocks(32) * 32.0 } else { transfer.bytes() as f64 };
     let bus = at_rate(payload + requests * HEADER, costs.gb_per_s * (1.0 + HEADER / 128.0));
     let shuffled = transfer.sides[host].pick.is_some() && side.stretches * side.pitch > TRANSLATION_REACH;
-    let translations = if shuffled { side.stretches } else { side.blocks(TRANSLATED).min(side.stretches) } * TRANSLATION.1;
+    let translations =
+        if shuffled { side.stretches } else { side.blocks(TRANSLATED).min(side.stretches) } * TRANSLATION.1;
     // The host reads a partly written line from memory first, unless a neighbour just did.
     let merges =
         if host == End::Dst && side.is_ragged(64) && side.pitch > 128.0 { 2.0 * side.stretches } else { 0.0 };
     let each = costs.access_ns / 1e3;
-    (bus, bus.max(requests.max(translations) * each) + (merges + translations / 4.0) * each / 2.0)
+    bus.max(requests.max(translations) * each) + (merges + translations / 4.0) * each / 2.0
 }
 
 fn by_kernel(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
@@ -167,7 +175,7 @@ fn by_kernel(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
         Memory::Device => {
             at_rate(Footprint::of(transfer, end).blocks(32) * 32.0, profile.kernel.within.gb_per_s)
         }
-        _ => over_the_bus(transfer, end, profile).1,
+        _ => over_the_bus(transfer, end, profile),
     };
     Ok(profile.kernel.of(memory).latency_us + side(End::Src).max(side(End::Dst)))
 }
@@ -180,18 +188,15 @@ fn legs(transfer: &Transfer, middle: Memory) -> Result<[Transfer; 2], Refusal> {
     Ok([host, host.other()].map(|end| ordered.leg(end, Side::new(middle, 0, 0))))
 }
 
-/// Refuses what neither `pack` nor `split` can do: they give a kernel part of the work, so it must reach
-/// the host, and a bad index must stop the other part too.
-fn shares_with_a_kernel(transfer: &Transfer) -> Result<End, Refusal> {
-    match transfer.host_end().ok_or(Refusal::NoLink)? {
-        _ if is_pageable(transfer) => Err(Refusal::Pageable),
-        _ if transfer.has_unchecked_picks() => Err(Refusal::DeviceIndices),
-        host => Ok(host),
-    }
-}
-
 fn by_pack(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
-    shares_with_a_kernel(transfer)?;
+    transfer.host_end().ok_or(Refusal::NoLink)?;
+    if is_pageable(transfer) {
+        return Err(Refusal::Pageable);
+    }
+    // DMA would carry on with the rows that the kernel skipped.
+    if transfer.has_unchecked_picks() {
+        return Err(Refusal::DeviceIndices);
+    }
     let [link, packing] = legs(transfer, Memory::Device)?;
     if packing.axes.is_empty() {
         return Err(Refusal::NothingToPack);
@@ -265,23 +270,6 @@ pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> usize {
     }
 }
 
-/// The kernel's share of a split transfer, and the time of the whole.
-pub fn split(transfer: &Transfer, profile: &Profile) -> Result<(f64, f64), Refusal> {
-    let host = shares_with_a_kernel(transfer)?;
-    let staged = Staged::of(transfer, profile)?;
-    let ((bus, kernel), cpu) = (over_the_bus(transfer, host, profile), on_all_threads(staged.alone, profile));
-    if cpu <= staged.link
-        || staged.is_for_one_thread(profile)
-        || transfer.axes.first().is_none_or(|axis| axis.extent < 64)
-    {
-        return Err(Refusal::NothingToSplit);
-    }
-    // Both end together, unless the link is full before that.
-    let share = (cpu / (cpu + kernel)).min(((cpu - staged.link) / (cpu - staged.link + bus)).max(0.5));
-    let time = (share * kernel).max((1.0 - share) * cpu).max(share * bus + (1.0 - share) * staged.link);
-    Ok((share, staged.latency + profile.cpu.wake_us + CALL_US + time + (time / 8.0).min(50.0)))
-}
-
 fn by_resident(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     if !transfer.memory().contains(&Memory::Device) {
         return Err(Refusal::NoDevice);
@@ -294,11 +282,19 @@ fn by_resident(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     Ok(profile.dma.up.latency_us * if inline { 0.4 } else { 1.0 })
 }
 
-/// A time that no route beats if the device takes part, and that is quick to find.
-pub fn floor(transfer: &Transfer, profile: &Profile) -> f64 {
-    let (dma, kernel) = (profile.dma.of(transfer.memory()), profile.kernel.of(transfer.memory()));
-    dma.latency_us.min(kernel.latency_us)
-        + at_rate(transfer.bytes() as f64, dma.gb_per_s.max(kernel.gb_per_s))
+/// A time that the route's prediction is not below, whatever the layout, and that is quick to find.
+pub fn floor(route: Route, memory: [Memory; 2], bytes: usize, profile: &Profile) -> f64 {
+    let (dma, kernel, bytes) = (profile.dma.of(memory), profile.kernel.of(memory), bytes as f64);
+    let (by_dma, by_kernel) =
+        (dma.latency_us + at_rate(bytes, dma.gb_per_s), kernel.latency_us + at_rate(bytes, kernel.gb_per_s));
+    match route {
+        Route::Kernel => by_kernel,
+        Route::Pack => by_dma + profile.kernel.within.latency_us,
+        Route::Staged => {
+            by_dma.min(by_kernel) + at_rate(bytes, profile.cpu.thread_gb_per_s).min(profile.cpu.wake_us)
+        }
+        _ => 0.0,
+    }
 }
 
 pub fn predict(transfer: &Transfer, route: Route, profile: &Profile) -> Result<f64, Refusal> {
@@ -308,7 +304,6 @@ pub fn predict(transfer: &Transfer, route: Route, profile: &Profile) -> Result<f
         Route::Kernel => by_kernel(transfer, profile),
         Route::Pack => by_pack(transfer, profile),
         Route::Staged => Staged::of(transfer, profile).map(|staged| staged.time(profile)),
-        Route::Split => split(transfer, profile).map(|(_, time)| time),
         Route::Resident => by_resident(transfer, profile),
         Route::Cpu if transfer.memory().contains(&Memory::Device) => Err(Refusal::OnDevice),
         Route::Cpu => {

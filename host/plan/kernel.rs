@@ -67,19 +67,26 @@ pub fn ends(transfer: &Transfer) -> Ends {
     Ends::new(reach.start.wrapping_add(shift), reach.end.wrapping_add(shift))
 }
 
-/// The bytes that each access moves, for [`budget`]. Short rows picked from the host count as narrow,
-/// because each first waits for an address translation.
-pub fn pace(transfer: &Transfer, width: usize) -> usize {
-    let source = &transfer.sides[End::Src];
-    let scattered = source.memory.is_host() && source.pick.is_some() && transfer.run < 2048;
-    if width == 0 { 16 } else { width }.min(if scattered { crate::tune!(PW, 4) } else { 16 })
+/// The most blocks for a copy of `bytes` over the link in accesses of `width` bytes, if there is a limit.
+pub fn budget(bytes: usize, width: usize, options: &Options) -> Option<u32> {
+    options
+        .multiprocessors
+        .map(u32::from)
+        .or((bytes >= LONG).then_some(LINK_BLOCKS * (16 / width.clamp(2, 16)) as u32))
 }
 
-/// The most blocks for moving `bytes` in accesses of `width` bytes, if there is a limit.
-pub fn budget(crosses_link: bool, bytes: usize, width: usize, options: &Options) -> Option<u32> {
-    let filling =
-        || crate::tune!(LINK_BLOCKS, LINK_BLOCKS) * (16 / width.clamp(crate::tune!(MINW, 2), 16)) as u32;
-    options.multiprocessors.map(u32::from).or_else(|| (crosses_link && bytes >= LONG).then(filling))
+/// The most blocks for a transfer in accesses of `width` bytes, if there is a limit.
+pub fn budget_for(transfer: &Transfer, width: usize, options: &Options) -> Option<u32> {
+    let (source, bytes) = (&transfer.sides[End::Src], transfer.bytes());
+    match transfer.host_end() {
+        None => budget(0, width, options),
+        // Each short picked row first waits for an address translation, so it takes more blocks to fill the
+        // link. Twice as many is all that other kernels do not notice, so only a very long copy is confined.
+        Some(End::Src) if source.pick.is_some() && transfer.run < 2048 => {
+            budget(bytes / 16, width.min(8), options)
+        }
+        Some(_) => budget(bytes, width, options),
+    }
 }
 
 /// A grid for `items` columns: one round for each thread, or few large blocks that loop.
@@ -89,12 +96,8 @@ pub fn grid(items: usize, budget: Option<u32>, machine: &Machine) -> Grid {
         _ if !machine.is_gpu => CPU_BLOCK,
         Some(_) => LARGE_BLOCK,
         // Small blocks spread a small copy over more multiprocessors.
-        None => {
-            ((threads / machine.multiprocessors as usize)
-                .next_power_of_two()
-                .clamp(crate::tune!(MINB, 64), crate::tune!(MAXB, 128))) as u32
-        }
+        None => ((threads / machine.multiprocessors as usize).next_power_of_two().clamp(64, 128)) as u32,
     };
-    let blocks = threads.div_ceil(block as usize * crate::tune!(ROUNDS, 1)).min(MOST_BLOCKS) as u32;
+    let blocks = threads.div_ceil(block as usize).min(MOST_BLOCKS) as u32;
     Grid::new(budget.filter(|_| machine.is_gpu).map_or(blocks, |most| blocks.min(most)), block)
 }

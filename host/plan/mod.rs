@@ -9,7 +9,7 @@ mod profile;
 mod tiles;
 
 pub(crate) use batch::BatchCosts;
-pub(crate) use cost::{split, staging_threads};
+pub(crate) use cost::staging_threads;
 pub use explain::{Estimate, Explanation, Outline};
 pub use profile::{CpuCosts, DmaCosts, KernelCosts, Machine, Profile, Ways};
 
@@ -34,8 +34,6 @@ pub enum Route {
     Pack,
     /// CPU threads pack or unpack through a pinned ring while the link is busy.
     Staged,
-    /// A kernel copies one part while CPU threads stage the rest, for host runs too short for either alone.
-    Split,
     /// A kernel that is already running, for the smallest copies.
     Resident,
     /// CPU threads, from host memory to host memory.
@@ -44,7 +42,7 @@ pub enum Route {
 
 impl Route {
     /// Every route.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 7] = [
         Self::Auto,
         Self::Dma,
         Self::Kernel,
@@ -57,7 +55,7 @@ impl Route {
 
     /// The name that the command uses.
     pub fn name(self) -> &'static str {
-        ["auto", "dma", "kernel", "pack", "staged", "split", "resident", "cpu"][self as usize]
+        ["auto", "dma", "kernel", "pack", "staged", "resident", "cpu"][self as usize]
     }
 }
 
@@ -93,9 +91,9 @@ impl Goal {
     fn handicap(self, route: Route) -> f64 {
         match (self, route) {
             (Self::Latency, _) | (_, Route::Dma) => 1.0,
-            (Self::Quiet, Route::Kernel | Route::Pack | Route::Split) => 10.0,
+            (Self::Quiet, Route::Kernel | Route::Pack) => 10.0,
             // Many CPU threads are not worth a gain that is within the model's error.
-            (_, Route::Staged | Route::Split) => 1.2,
+            (_, Route::Staged) => 1.2,
             _ => 1.15,
         }
     }
@@ -142,8 +140,6 @@ pub enum Refusal {
     NoLink,
     #[error("the device side is already in the host side's order")]
     NothingToPack,
-    #[error("CPU threads alone keep up with it")]
-    NothingToSplit,
     #[error("it would take {calls} driver copies, and the limit is {}", dma::MOST_CALLS)]
     TooManyCalls { calls: usize },
     #[error("the host cannot read the indices before the copy's turn comes")]
@@ -199,11 +195,11 @@ impl Problem {
         let chosen = match options.route {
             Route::Auto => {
                 let score = |&(route, time): &(Route, f64)| time * options.goal.handicap(route);
-                let (mut best, floor) = (None, cost::floor(&self.transfer, profile));
+                let (mut best, bytes) = (None, self.transfer.bytes());
+                let floor = |route| (route, cost::floor(route, self.transfer.memory(), bytes, profile));
                 // Skipping the routes that would lose even at the floor keeps small copies cheap to plan.
-                for route in [Route::Dma, Route::Kernel, Route::Pack, Route::Staged, Route::Split, Route::Cpu]
-                {
-                    if best.as_ref().is_none_or(|best| score(best) > score(&(route, floor))) {
+                for route in [Route::Dma, Route::Kernel, Route::Pack, Route::Staged, Route::Cpu] {
+                    if best.as_ref().is_none_or(|best| score(best) > score(&floor(route))) {
                         best = best
                             .into_iter()
                             .chain(estimate(route))

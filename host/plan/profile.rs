@@ -119,8 +119,8 @@ impl Default for Profile {
                 within: dma(9.5, 1440.0, 0.2, 1.0, 1440.0),
             },
             kernel: Ways {
-                up: kernel(10.5, 51.0, 1.5),
-                down: kernel(9.5, 52.0, 1.5),
+                up: kernel(10.1, 51.0, 1.5),
+                down: kernel(9.3, 52.0, 1.5),
                 within: kernel(9.5, 1400.0, 0.012),
             },
             cpu: CpuCosts { thread_gb_per_s: 11.0, total_gb_per_s: 110.0, run_ns: 0.8, wake_us: 15.0 },

@@ -30,7 +30,7 @@ const LONGEST_PERIOD: usize = 1024;
 /// Whether tiles move this transfer faster than a walk.
 pub fn suits(transfer: &Transfer) -> bool {
     if transfer.is_picked()
-        || transfer.run > crate::tune!(LONGEST_RUN, LONGEST_RUN)
+        || transfer.run > LONGEST_RUN
         || !(FEWEST_BYTES..1 << 36).contains(&transfer.bytes())
     {
         return false;
@@ -107,11 +107,9 @@ impl<'a> Tile<'a> {
 
     /// How little a side needs to grow. The host's lines should be the longer ones.
     fn satisfaction(&self, end: End) -> usize {
-        let bias = if end == End::Dst || self.unit == 16 || self.bits(End::Dst).is_multiple_of(16) {
-            1
-        } else {
-            crate::tune!(BIAS, 4)
-        };
+        // Ragged destination lines waste less when they are long, until single bytes crowd the banks.
+        let bias =
+            if end == End::Src && self.unit >= 4 && !self.bits(End::Dst).is_multiple_of(16) { 4 } else { 1 };
         match self.first_cut(end) {
             Some(cut) if cut < self.chained[end] => {
                 self.line_bytes(end) * bias * if self.transfer.host_end() == Some(end) { 1 } else { 8 }
@@ -153,10 +151,9 @@ impl<'a> Tile<'a> {
 
     fn fits(&self) -> bool {
         self.extents.iter().filter(|&&extent| extent > 1).count() <= TILE_AXES
-            && End::BOTH.into_iter().all(|end| self.lines(end) <= crate::tune!(LINES, MOST_LINES))
+            && End::BOTH.into_iter().all(|end| self.lines(end) <= MOST_LINES)
             && self.period() <= LONGEST_PERIOD
-            && self.lines(End::Src) * self.line_bytes(End::Src).next_multiple_of(16)
-                <= crate::tune!(TILE_BYTES, TILE_BYTES)
+            && self.lines(End::Src) * self.line_bytes(End::Src).next_multiple_of(16) <= TILE_BYTES
     }
 
     fn double(&mut self, end: End) -> bool {
@@ -175,12 +172,10 @@ impl<'a> Tile<'a> {
     fn overlap(&mut self) {
         let Some(axis) = self.along_target().next_back() else { return };
         let (bytes, extent) = (self.line_bytes(End::Dst), self.extents[axis]);
-        let seam: usize = crate::tune!(SEAM, SECTOR);
-        let steps = (seam - self.unit).div_ceil(bytes / extent);
+        let steps = (SECTOR - self.unit).div_ceil(bytes / extent);
         if extent < self.transfer.axes[axis].extent
             && !self.bits(End::Dst).is_multiple_of(16)
             && 4 * steps <= extent
-            && seam > self.unit
         {
             self.seam = Some((axis, steps));
         }
@@ -306,7 +301,7 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
         unit_table,
         period,
         ragged: (!(bits[1] | bytes[1]).is_multiple_of(16)).into(),
-        seam: if tile.seam.is_some() { crate::tune!(SEAM, SECTOR) as u32 - 1 } else { 0 },
+        seam: if tile.seam.is_some() { SECTOR as u32 - 1 } else { 0 },
         cuts,
         others: Axes::collect(outer.filter(|&i| tile.extents[i] == 1).map(tiles))
             .expect("there is room for every axis"),
@@ -317,12 +312,9 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
 
     let slots = count[0] * columns[0].count;
     let threads = if machine.is_gpu {
-        slots.div_ceil(4 * crate::tune!(TROUNDS, 1)).next_multiple_of(32).min(crate::tune!(TT, 512)) as u32
+        slots.div_ceil(4).next_multiple_of(32).min(512) as u32
     } else {
         kernel::CPU_BLOCK
     };
-    // Each block takes several tiles to pay for its tables, but every multiprocessor gets work first.
-    let spread =
-        (total / crate::tune!(TPB, 1)).max(total.min(machine.multiprocessors * crate::tune!(TSM, 6)));
-    (params, Grid { blocks: budget.map_or(spread, |most| most.min(total)), threads, shared: shared as u32 })
+    (params, Grid { blocks: budget.map_or(total, |most| most.min(total)), threads, shared: shared as u32 })
 }

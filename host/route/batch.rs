@@ -149,9 +149,8 @@ impl Builder<'_> {
 
         // A few blocks keep up with device pieces that are no larger than what crosses the link.
         let budget = plan::kernel::budget(
-            link_bytes >= device_bytes,
-            link_bytes,
-            width.min(crate::tune!(BW, 8)),
+            if link_bytes >= device_bytes { link_bytes } else { 0 },
+            width.min(8),
             &self.options,
         );
         let grid = plan::kernel::grid(tasks * 32 * 4, budget, &self.engine.profile.machine);

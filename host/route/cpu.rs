@@ -141,8 +141,7 @@ unsafe fn each_picked_run(transfer: &Transfer, copy: impl Fn(usize, usize)) {
             sides[end].pick.map_or(step, |pick| unsafe { pick.row(step) }) as isize * stride[end],
         )
     };
-    let (scattered, ahead) =
-        (if sides[End::Src].pick.is_some() { End::Src } else { End::Dst }, crate::tune!(AHEAD, AHEAD));
+    let (scattered, ahead) = (if sides[End::Src].pick.is_some() { End::Src } else { End::Dst }, AHEAD);
     for step in 0..extent + ahead {
         if step < extent {
             let start = at(scattered, step);

@@ -158,13 +158,9 @@ impl Builder<'_> {
         doorbell: Option<&Doorbell>,
     ) {
         let Engine { kernels, profile, .. } = self.engine;
-        let (crosses, bytes) = (transfer.host_end().is_some(), transfer.bytes());
         if plan::suits_tiles(&transfer) {
-            let (params, grid) = plan::tiling(
-                &transfer,
-                plan::budget(crosses, bytes, crate::tune!(TW, 4), &self.options),
-                &profile.machine,
-            );
+            let (params, grid) =
+                plan::tiling(&transfer, plan::budget_for(&transfer, 4, &self.options), &profile.machine);
             let bell = self.bell(doorbell, grid);
             return self.push(kernels.tiles.op(grid, tiles::Params { bell, ..params }));
         }
@@ -173,14 +169,18 @@ impl Builder<'_> {
         let doorbell = doorbell.filter(|_| parts.len() == 1);
         for part in parts.iter() {
             let columns = plan::columns(&part);
-            let budget = plan::budget(crosses, bytes, plan::pace(&part, columns.width), &self.options);
+            let budget = plan::budget_for(
+                &transfer,
+                if columns.width == 0 { 16 } else { columns.width },
+                &self.options,
+            );
             let grid = plan::grid(part.runs() * columns.count, budget, &profile.machine);
             let bell = self.bell(doorbell, grid);
             self.push(match (columns.width, part.axes.len()) {
                 (0, _) => {
                     kernels.slots.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
                 }
-                (_, ..=2) if crate::tune!(PLANE, 1) == 1 => {
+                (_, ..=2) => {
                     kernels.plane.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
                 }
                 _ => kernels.words.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) }),

@@ -6,7 +6,6 @@ mod dma;
 mod kernel;
 mod pack;
 mod resident;
-mod split;
 mod staged;
 
 pub use batch::Piece;
@@ -30,8 +29,7 @@ pub type Resource = Arc<dyn Any + Send + Sync>;
 /// Work for CPU threads, which starts once the queue's earlier steps are done.
 pub enum HostWork {
     Cpu(Transfer),
-    /// A transfer to stage, and any launches to run beside it.
-    Staged(Transfer, Options, Vec<Op>),
+    Staged(Transfer, Options),
     Resident(Transfer),
     /// Driver copies of pageable memory, which may block and may ignore the stream's order.
     Driver(Vec<Op>),
@@ -49,11 +47,9 @@ impl HostWork {
                 Self::Cpu(transfer) => with_checked_picks(engine, stream, transfer, |transfer| {
                     Ok(cpu::run(&engine.crew, transfer))
                 }),
-                Self::Staged(transfer, options, beside) => {
-                    with_checked_picks(engine, stream, transfer, |transfer| {
-                        staged::run(engine, transfer, options, beside)
-                    })
-                }
+                Self::Staged(transfer, options) => with_checked_picks(engine, stream, transfer, |transfer| {
+                    staged::run(engine, transfer, options)
+                }),
                 Self::Resident(transfer) => resident::run(engine, transfer),
                 Self::Driver(ops) => ops.iter().try_for_each(|op| stream.submit(op)).and(stream.sync()),
             }
@@ -283,8 +279,7 @@ impl<'a> Builder<'a> {
             let (count, on_device) =
                 (transfer.axes.first().map_or(0, |axis| axis.extent), !transfer.sides[end].memory.is_host());
             let Some(pick) = transfer.sides[end].pick.as_mut().filter(|pick| pick.checked) else { continue };
-            let for_kernel =
-                matches!(route, Route::Kernel | Route::Split) || on_device && route != Route::Dma;
+            let for_kernel = route == Route::Kernel || on_device && route != Route::Dma;
             // An `IndexList` is on the device already, and the program holds it.
             if !pick.stored && (self.lasting || for_kernel && pick.device == 0) {
                 // SAFETY: exactly the caller's promise.
@@ -298,8 +293,7 @@ impl<'a> Builder<'a> {
             Route::Kernel => self.kernel(transfer, doorbell)?,
             // SAFETY: exactly the caller's promise.
             Route::Pack => unsafe { self.pack(transfer) }?,
-            Route::Staged => self.push_host(HostWork::Staged(transfer, self.options, Vec::new())),
-            Route::Split => self.split(&transfer),
+            Route::Staged => self.push_host(HostWork::Staged(transfer, self.options)),
             Route::Resident => self.push_host(HostWork::Resident(transfer)),
             Route::Cpu => self.push_host(HostWork::Cpu(transfer)),
         }

@@ -19,11 +19,11 @@ const IDLE_NANOS: u64 = 1_000_000;
 const LIFE_NANOS: u64 = 10_000_000;
 /// How long the host spins before it waits through the driver, which also notices failures.
 const PATIENCE_NANOS: u64 = 500_000;
-/// Warps that poll. More see a request sooner, until their reads crowd the bus.
+/// Warps that poll, a power of two. More see a request sooner, but the host writes it once for each.
 const WARPS: u32 = 8;
 
 /// Where the two rings and the flag lie in the mailbox.
-const REPLIES: usize = Ring::bytes(8);
+const REPLIES: usize = Ring::bytes(WARPS as usize);
 const CLOSED: usize = REPLIES + Ring::bytes(1);
 
 pub struct Resident {
@@ -48,7 +48,7 @@ impl Resident {
         // SAFETY: the three parts of the mailbox started as zeros, and it outlives the kernel.
         let (requests, replies, closed) = unsafe {
             (
-                Ring::from_raw(mailbox, crate::tune!(WARPS, WARPS) as usize),
+                Ring::from_raw(mailbox, WARPS as usize),
                 Ring::from_raw(mailbox + REPLIES, 1),
                 Flag::from_raw(mailbox + CLOSED),
             )
@@ -67,7 +67,7 @@ impl Resident {
     ) -> Result<[u64; Ring::WORDS]> {
         let Params { requests, replies, closed, first: number, .. } = self.ends(self.mailbox.address());
         arch::fence_system();
-        let warps = u64::from(crate::tune!(WARPS, WARPS));
+        let warps = u64::from(WARPS);
         for copy in number * warps..(number + 1) * warps {
             request.into_iter().enumerate().for_each(|(word, bits)| requests.post(copy, word, bits));
         }
@@ -81,8 +81,7 @@ impl Resident {
         for _ in 0..2 {
             if !self.launched {
                 closed.raise(0);
-                let grid =
-                    Grid { blocks: 1, threads: crate::tune!(WARPS, WARPS) * WARP, shared: SHARED_BYTES };
+                let grid = Grid { blocks: 1, threads: WARPS * WARP, shared: SHARED_BYTES };
                 // SAFETY: the mailbox outlives the kernel, and the caller vouches for each request.
                 unsafe {
                     self.stream.submit(&engine.kernels.resident.op(grid, self.ends(self.mailbox.device())))

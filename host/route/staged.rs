@@ -34,15 +34,13 @@ const ENOUGH_HELPERS: usize = 4;
 
 struct Ring {
     block: Block,
-    /// One for the segments, and one for kernels that run beside them.
-    streams: [Arc<dyn Stream>; 2],
+    stream: Arc<dyn Stream>,
 }
 
 impl Ring {
     /// Takes up to half of what the pinned budget has left, and less if the system refuses that.
     fn new(engine: &Engine) -> Result<Self> {
-        let fitting = (engine.pools.pinned.room() / 2 / SLOTS)
-            .clamp(SCARCE_SEGMENT, crate::tune!(SEG, LARGEST_SEGMENT));
+        let fitting = (engine.pools.pinned.room() / 2 / SLOTS).clamp(SCARCE_SEGMENT, LARGEST_SEGMENT);
         let mut segment = 1 << fitting.ilog2();
         let block = loop {
             match engine.pools.pinned.take(SLOTS * segment) {
@@ -50,7 +48,7 @@ impl Ring {
                 result => break result?,
             }
         };
-        Ok(Self { block, streams: [engine.backend.stream(false)?, engine.backend.stream(false)?] })
+        Ok(Self { block, stream: engine.backend.stream(false)? })
     }
 }
 
@@ -97,7 +95,7 @@ struct Lease<'a> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.ring.iter().flat_map(|ring| &ring.streams).for_each(|stream| drop(stream.sync()));
+            self.ring.iter().for_each(|ring| drop(ring.stream.sync()));
         }
         let mut rings = self.staging.rings.lock();
         rings.busy -= 1;
@@ -198,7 +196,7 @@ impl Job<'_> {
 
     /// Sends a segment over the link. The CPU is done with its slot.
     unsafe fn send(&self, engine: &Engine, options: &Options, segment: usize) -> Result<()> {
-        let (leg, stream) = (self.leg(segment, self.host.other()), &self.ring.streams[0]);
+        let (leg, stream) = (self.leg(segment, self.host.other()), &self.ring.stream);
         // SAFETY: `run` waits for the stream before it gives the ring back.
         let submit = |op: &Op| unsafe { stream.submit(op) };
         match leg.axes.is_empty() {
@@ -218,7 +216,7 @@ impl Job<'_> {
                 // SAFETY: the slot's parts are finished.
                 unsafe { self.send(engine, options, sent) }?;
                 if !upload || sent + SLOTS < count {
-                    crossing.push_back(self.ring.streams[0].record()?);
+                    crossing.push_back(self.ring.stream.record()?);
                 }
                 sent += 1;
             } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last))
@@ -245,26 +243,19 @@ impl Job<'_> {
 /// # Safety
 /// Both sides are valid, and nobody else uses them until this returns. Any index lists are checked, and
 /// the device side's is mapped.
-pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options, beside: &[Op]) -> Result<()> {
+pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Result<()> {
     let (lease, mut transfer) = (engine.staging.lease(engine)?, transfer.clone());
     let ring = lease.ring.as_ref().expect("a lease has its ring until it is dropped");
     let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
     let threads = plan::staging_threads(&transfer, &engine.profile);
-    let segment_bytes = (bytes / crate::tune!(PER, 8))
-        .max(crate::tune!(MINSEG, SMALLEST_SEGMENT))
-        .next_power_of_two()
-        .min(ring.block.bytes / SLOTS);
+    let segment_bytes = (bytes / 8).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.block.bytes / SLOTS);
     let job = Job {
         ring,
         host,
         segments: Chunks::new(&transfer, segment_bytes),
         segment_bytes,
-        parts: if threads == 1 {
-            1
-        } else {
-            (bytes.min(segment_bytes) / SMALLEST_PART).clamp(1, crate::tune!(PARTS, MOST_PARTS))
-        },
+        parts: if threads == 1 { 1 } else { (bytes.min(segment_bytes) / SMALLEST_PART).clamp(1, MOST_PARTS) },
         streaming: host == End::Dst && bytes >= cpu::STREAMING_BYTES,
         next: AtomicUsize::new(0),
         open: AtomicUsize::new(if host == End::Src { SLOTS } else { 0 }),
@@ -280,13 +271,9 @@ pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options, besid
             if !is_caller {
                 return job.help();
             }
-            led.get_or_init(|| {
-                beside.iter().try_for_each(|op| ring.streams[1].submit(op))?;
-                job.lead(engine, options)
-            });
+            led.get_or_init(|| job.lead(engine, options));
         }
         job.stopped.store(true, Ordering::Relaxed);
     });
-    let used = &ring.streams[..if beside.is_empty() { 1 } else { 2 }];
-    used.iter().map(|stream| stream.sync()).fold(led.into_inner().unwrap_or(Ok(())), Result::and)
+    led.into_inner().unwrap_or(Ok(())).and(ring.stream.sync())
 }

@@ -223,6 +223,12 @@ impl Tiler<'_> {
     #[inline(always)]
     unsafe fn word<const UNIT: usize, const WHOLE: bool>(&self, line: u32, at: i32) -> Word {
         let Params { unit_table, period, last_unit, .. } = self.params;
+        if WHOLE && period.extent.get() == 1 {
+            // The usual line, along one axis, needs no table.
+            let (first, stride) = (at as u32 / UNIT as u32, period.dst as u32);
+            // SAFETY: the units are inside the line.
+            return unsafe { self.gather::<UNIT>(|i| line.wrapping_add((first + i).wrapping_mul(stride))) };
+        }
         // Whole periods are added to keep the dividend positive, and taken off again.
         let bias = if WHOLE { 0 } else { UNIT_MARGIN };
         let (steps, first) = period
