@@ -1,6 +1,8 @@
 //! The `cuferry` command: arguments in, text out. The work is the library's.
 
 mod args;
+mod page;
+mod spreadsheet;
 mod table;
 
 use args::{Cases, Cli, Command, Device, Output, Run};
@@ -163,8 +165,13 @@ fn measure(ferry: &Ferry, runner: &Runner, entries: &[Entry]) -> Report {
 }
 
 fn print(report: &Report, output: &Output, out: &mut impl Write) -> Status {
+    if let Some(path) = &output.html {
+        std::fs::write(path, page::render(report)?)
+            .map_err(|error| format!("{}: {error}", path.display()))?;
+    }
     let text = match output {
         Output { json: true, .. } => serde_json::to_string_pretty(report)? + "\n",
+        Output { csv: true, .. } => spreadsheet::results(report)?,
         _ => table::results(report),
     };
     out.write_all(text.as_bytes())?;

@@ -25,7 +25,7 @@ fn aligned(rows: impl IntoIterator<Item = Vec<String>>, numeric: &[usize]) -> St
     table.trim_fmt()
 }
 
-fn heading(info: &DeviceInfo) -> String {
+pub fn heading(info: &DeviceInfo) -> String {
     match info.is_gpu {
         true => format!(
             "{} (sm_{}, CUDA driver {}.{})",
@@ -38,7 +38,8 @@ fn heading(info: &DeviceInfo) -> String {
     }
 }
 
-fn cells(row: &Row, outcome: &Outcome) -> Vec<String> {
+/// The method, then its time, spread, rate and speed against DMA if it was timed, then a note.
+pub fn cells(row: &Row, outcome: &Outcome) -> Vec<String> {
     let route =
         outcome.chose.as_ref().map_or(outcome.route.clone(), |chose| format!("{} ({chose})", outcome.route));
     let note = match &outcome.wrong {
@@ -96,8 +97,9 @@ pub fn results(report: &Report) -> String {
     )
 }
 
-pub fn info(ferry: &Ferry) -> String {
-    let (info, yes) = (ferry.info(), |able: bool| if able { "yes" } else { "no" }.to_string());
+/// What a device has and can do, by name.
+pub fn facts(info: &DeviceInfo) -> impl Iterator<Item = (&'static str, String)> {
+    let yes = |able: bool| if able { "yes" } else { "no" }.to_string();
     let card = [
         ("multiprocessors", info.multiprocessors.to_string()),
         ("memory", format!("{} MiB", info.memory >> 20)),
@@ -110,6 +112,13 @@ pub fn info(ferry: &Ferry) -> String {
         ("pins memory in place", yes(info.can_register)),
         ("pins read-only pages", yes(info.can_register_read_only)),
         ("batch copies", yes(info.batch_copies)),
+    ];
+    card.into_iter().filter(|_| info.is_gpu).chain(common)
+}
+
+pub fn info(ferry: &Ferry) -> String {
+    let info = ferry.info();
+    let setup = [
         ("CPU threads", ferry.profile().machine.threads.to_string()),
         (
             "kernels",
@@ -124,7 +133,7 @@ pub fn info(ferry: &Ferry) -> String {
         ),
         ("profile", ferry.profile().origin.clone()),
     ];
-    let facts = card.into_iter().filter(|_| info.is_gpu).chain(common);
+    let facts = facts(info).chain(setup);
     format!("{}\n{}", heading(info), aligned(facts.map(|(name, value)| vec![name.into(), value]), &[]))
 }
 
