@@ -1,0 +1,36 @@
+//! A kernel that stays running and answers messages, so that a request needs no launch.
+
+use cuferry_gpu::{Deadline, Group, Ring, kernel};
+
+/// The parameters of [`echo`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Params {
+    /// From the host.
+    pub requests: Ring,
+    /// To the host.
+    pub replies: Ring,
+    /// The first word of the last message.
+    pub last: u64,
+    /// The longest wait for one message or for room for its reply, in nanoseconds.
+    pub patience: u64,
+}
+
+kernel! {
+    /// The first thread sends each message back. It leaves after the last one, or when a wait times out.
+    ///
+    /// # Safety
+    /// The two rings are distinct, and no earlier kernel has used them.
+    pub unsafe fn echo(params: Params) {
+        let Params { requests, replies, last, patience } = params;
+        if Group::grid().rank() != 0 {
+            return;
+        }
+        for number in 0.. {
+            let Ok(message) = requests.receive(number, Deadline::after(patience)) else { return };
+            if replies.send(number, message, Deadline::after(patience)).is_err() || message[0] == last {
+                return;
+            }
+        }
+    }
+}
