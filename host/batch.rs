@@ -71,7 +71,7 @@ pub struct Batch<'a> {
     len: usize,
     pub(crate) uses: Vec<Use>,
     owners: Vec<Resource>,
-    borrows: PhantomData<(Shared<'a, u8>, fn(&'a ()))>,
+    borrows: PhantomData<*mut Shared<'a, u8>>,
 }
 
 impl<'a> Batch<'a> {

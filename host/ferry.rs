@@ -318,8 +318,8 @@ impl Ferry {
     ) -> Result<Route> {
         let (lane, mut scratch) = (self.take_lane()?, Scratch::default());
         let mut builder = Builder::new(self.engine(), options, &mut scratch).ringing(lane.doorbell());
-        // SAFETY: exactly the caller's promise.
         let result = build(&mut builder).and_then(|label| {
+            // SAFETY: exactly the caller's promise.
             unsafe { lane.run_now(&builder.finish(), lane.doorbell(), label) }.map(|()| label.route)
         });
         self.return_lane(lane);

@@ -46,7 +46,7 @@ impl Grant<'_> {
     }
 }
 
-/// A copy or batch whose planning, tables and scratch memory are done. Running it allocates nothing.
+/// A copy or batch whose planning, tables and scratch memory are done. [`run`](Self::run) allocates nothing.
 ///
 /// It remembers addresses and borrows nothing, so the buffers are free between runs. Each run is given
 /// [`Grant`]s for them: contiguous views that contain what it uses, or the very views it was prepared

@@ -70,14 +70,14 @@ impl Flag {
 pub struct Ring {
     block: Arc<Block>,
     slots: usize,
-    /// The number of the host's next message.
+    on_host: gpu::Ring,
     next: u64,
 }
 
 impl Ring {
-    fn on_host(&self) -> gpu::Ring {
-        // SAFETY: the block started as zeros, has no other use, and outlives each call on the result.
-        unsafe { gpu::Ring::from_raw(self.block.address(), self.slots) }
+    /// The number of the host's next message, where a further kernel on this ring must start.
+    pub fn position(&self) -> u64 {
+        self.next
     }
 
     /// The kernel's end.
@@ -91,13 +91,13 @@ impl Ring {
 
     /// Sends the next message, spinning while the ring is full.
     pub fn send(&mut self, message: Message, timeout: Duration) -> Result<()> {
-        within(timeout, "room in a ring", |deadline| self.on_host().send(self.next, message, deadline))
+        within(timeout, "room in a ring", |deadline| self.on_host.send(self.next, message, deadline))
             .inspect(|()| self.next += 1)
     }
 
     /// Spins until the next message arrives.
     pub fn receive(&mut self, timeout: Duration) -> Result<Message> {
-        within(timeout, "the arrival of a message", |deadline| self.on_host().receive(self.next, deadline))
+        within(timeout, "the arrival of a message", |deadline| self.on_host.receive(self.next, deadline))
             .inspect(|_| self.next += 1)
     }
 }
@@ -121,11 +121,9 @@ impl Ferry {
     pub fn ring(&self, slots: usize) -> Result<Ring> {
         Error::limit("the number of slots", slots, 1, MOST_SLOTS)?;
         let slots = slots.next_power_of_two();
-        Ok(Ring {
-            block: Arc::new(self.engine().zeroed(Memory::Pinned, gpu::Ring::bytes(slots))?),
-            slots,
-            next: 0,
-        })
+        let block = Arc::new(self.engine().zeroed(Memory::Pinned, gpu::Ring::bytes(slots))?);
+        // SAFETY: the block starts as zeros, has no other use, and lives as long as the host's end.
+        Ok(Ring { on_host: unsafe { gpu::Ring::from_raw(block.address(), slots) }, block, slots, next: 0 })
     }
 
     /// Runs `work` while a spinning thread makes the DMA transfers that kernels request through the port.
@@ -142,16 +140,15 @@ impl Ferry {
         let serve = || {
             let mut ticket = 0;
             while !stop.load(Ordering::Relaxed) {
-                let Some([dst, src, len, ..]) = requests.on_host().try_receive(ticket) else {
+                let Some([dst, src, len, ..]) = requests.on_host.try_receive(ticket) else {
                     std::thread::yield_now();
                     continue;
                 };
                 // A flat copy needs no kinds of memory: the driver tells them from the addresses.
                 let copy = Op::Copy(Dma::flat([src as usize, dst as usize], [false; 2], len as usize));
                 // SAFETY: the requesting kernel vouches for both ranges until its ticket is done.
-                if let Err(error) =
-                    (len > 0).then(|| unsafe { stream.submit(&copy) }.and(stream.sync())).unwrap_or(Ok(()))
-                {
+                let done = if len == 0 { Ok(()) } else { unsafe { stream.submit(&copy) }.and(stream.sync()) };
+                if let Err(error) = done {
                     completed.raise(ticket | gpu::DmaPort::FAILED);
                     return Err(error.within(format!("request {ticket} of a kernel, for {len} bytes")));
                 }

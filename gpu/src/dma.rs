@@ -52,7 +52,7 @@ impl DmaPort {
     /// writes to `src` are ordered before this call by a barrier.
     #[inline(always)]
     pub unsafe fn request(
-        self,
+        mut self,
         dst: *mut u8,
         src: *const u8,
         len: usize,

@@ -10,40 +10,72 @@ pub(crate) const DEPTH: usize = 4;
 pub struct Group {
     rank: usize,
     size: usize,
+    index: usize,
+    count: usize,
 }
 
 impl Group {
-    #[inline(always)]
-    fn new(rank: usize, size: usize) -> Self {
-        Self { rank, size }
-    }
-
     /// This thread alone.
     #[inline(always)]
     pub fn thread() -> Self {
-        Self::new(0, 1)
+        let grid = Self::grid();
+        Self { rank: 0, size: 1, index: grid.rank, count: grid.size }
     }
 
     /// This thread's warp, which is short if it is the last of an irregular block.
     #[inline(always)]
     pub fn warp() -> Self {
-        let lane = arch::thread_index() % WARP;
-        let left = arch::block_threads() - (arch::thread_index() - lane);
-        Self::new(lane as usize, left.min(WARP) as usize)
+        let (block, warp) = (Self::block(), WARP as usize);
+        let (rank, warps) = (block.rank % warp, block.size.div_ceil(warp));
+        Self {
+            rank,
+            size: warp.min(block.size - (block.rank - rank)),
+            index: block.index * warps + block.rank / warp,
+            count: block.count * warps,
+        }
     }
 
     /// This thread's block.
     #[inline(always)]
     pub fn block() -> Self {
-        Self::new(arch::thread_index() as usize, arch::block_threads() as usize)
+        Self {
+            rank: arch::thread_index() as usize,
+            size: arch::block_threads() as usize,
+            index: arch::block_index() as usize,
+            count: arch::grid_blocks() as usize,
+        }
     }
 
     /// Every thread of the launch.
     #[inline(always)]
     pub fn grid() -> Self {
-        let threads = arch::block_threads() as usize;
-        let rank = arch::block_index() as usize * threads + arch::thread_index() as usize;
-        Self::new(rank, arch::grid_blocks() as usize * threads)
+        let block = Self::block();
+        Self {
+            rank: block.index * block.size + block.rank,
+            size: block.count * block.size,
+            index: 0,
+            count: 1,
+        }
+    }
+
+    /// This group's number among the launch's groups of its kind.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.index
+    }
+
+    /// How many groups of this kind the launch has.
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        self.count
+    }
+
+    /// This group's part of `0..len`, when every group of its kind takes one. Parts start at multiples of
+    /// `unit`, which is not 0.
+    #[inline(always)]
+    pub fn part(self, len: usize, unit: usize) -> core::ops::Range<usize> {
+        let each = len.div_ceil(self.count.max(1)).next_multiple_of(unit);
+        len.min(self.index * each)..len.min((self.index + 1) * each)
     }
 
     /// This thread's number in the group.

@@ -84,8 +84,8 @@ impl Reader {
         if self.bulk_part(number) == 0 {
             return Ok(());
         }
-        // SAFETY: `new` opened the barrier, and its next load starts only after this chunk is used.
         deadline.wait(|| {
+            // SAFETY: `new` opened the barrier, and its next load starts only after this chunk is used.
             unsafe { arch::bulk_landed(self.barrier(number), (number / STAGES) as u32) }.then_some(())
         })
     }

@@ -21,6 +21,10 @@ const PAYLOAD: u64 = (1 << 56) - 1;
 pub struct Ring {
     address: usize,
     log2_slots: u64,
+    /// The messages below this number are known to have room, which saves asking over the bus.
+    room: u64,
+    /// 1 if messages order other memory accesses, and otherwise 0.
+    ordered: u64,
 }
 
 impl Ring {
@@ -41,7 +45,21 @@ impl Ring {
     /// they are valid where it is used, and have no other use.
     #[inline(always)]
     pub unsafe fn from_raw(address: usize, slots: usize) -> Self {
-        Self { address, log2_slots: slots.trailing_zeros().into() }
+        Self { address, log2_slots: slots.trailing_zeros().into(), room: slots as u64, ordered: 1 }
+    }
+
+    /// The same ring without its fences, for messages that say all there is to say. They still arrive whole
+    /// and in order, sooner, but a receiver need not see the sender's other writes.
+    #[inline(always)]
+    pub fn unordered(self) -> Self {
+        Self { ordered: 0, ..self }
+    }
+
+    #[inline(always)]
+    fn fence(self) {
+        if self.ordered != 0 {
+            arch::fence_system();
+        }
     }
 
     /// How many messages have been received.
@@ -85,11 +103,12 @@ impl Ring {
     /// # Errors
     /// If the ring is still full at the deadline.
     #[inline(always)]
-    pub fn send(self, number: u64, message: Message, deadline: Deadline) -> Result<(), TimedOut> {
-        if number >> self.log2_slots != 0 {
-            self.received().wait(number + 1 - (1 << self.log2_slots), deadline)?;
+    pub fn send(&mut self, number: u64, message: Message, deadline: Deadline) -> Result<(), TimedOut> {
+        if number >= self.room {
+            let slots = 1 << self.log2_slots;
+            self.room = self.received().wait(number + 1 - slots, deadline)? + slots;
         }
-        arch::fence_system();
+        self.fence();
         let mut top_bytes = 0;
         unroll!(i in [0 1 2 3 4 5 6], {
             self.post(number, i, message[i]);
@@ -106,8 +125,8 @@ impl Ring {
         unroll!(i < 8, { words[i] = self.peek(number, i) });
         let mut message = [0; 7];
         unroll!(i in [0 1 2 3 4 5 6], { message[i] = words[i]? | words[7]? >> (8 * i) << 56 });
-        arch::fence_system();
-        // SAFETY: the ring's first word, as promised to `from_raw`. The fence makes this a release.
+        self.fence();
+        // SAFETY: the ring's first word, as promised to `from_raw`.
         unsafe { arch::store_relaxed(self.address, number + 1) };
         Some(message)
     }

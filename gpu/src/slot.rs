@@ -182,7 +182,7 @@ pub(crate) unsafe fn store_part(dst: usize, from: u32, to: u32, Word { lo, hi }:
     let mut at = from;
     macro_rules! part {
         ($bytes:literal, $wanted:expr) => {
-            let wanted = $wanted & (at + $bytes <= to);
+            let wanted = $wanted & (to - at >= $bytes);
             let bits = if at < 8 { lo } else { hi } >> (at % 8 * 8);
             // SAFETY: the bytes lie in `from..to`. The rising stores have aligned `at`, or were
             // skipped because too few bytes are left for this one.

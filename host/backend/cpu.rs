@@ -215,7 +215,10 @@ impl Device {
             Op::Launch { function, grid, params } => {
                 let (params, failure) = (Arc::as_ptr(params).cast::<u8>() as usize, OnceLock::new());
                 let block = |index: usize| {
-                    let run = || Ok(arch::run_block(*grid, index as u32, &|| (function.on_cpu)(params)));
+                    let run = || {
+                        arch::run_block(*grid, index as u32, &|| (function.on_cpu)(params));
+                        Ok(())
+                    };
                     if let Err(error) = Error::catch(|| format!("block {index} of a kernel"), run) {
                         failure.get_or_init(|| error);
                     }

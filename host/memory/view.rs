@@ -216,6 +216,12 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
         self.as_strided(0, shape, dense.strides())
     }
 
+    /// The bytes of a contiguous view, along one axis.
+    pub fn bytes(self) -> Result<Strided<'a, u8, A>> {
+        let len = self.raw.layout.bytes();
+        self.as_strided(0, &[len], &[1])
+    }
+
     /// Any array of any element type inside a contiguous view. The offset and strides are in bytes.
     pub fn as_strided<U: Pod>(
         mut self,

@@ -121,7 +121,7 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
             1.0 + (runs * passes * each + translating).max(bytes + exposed * translating)
         }
         // Within the device, strided copies reach about half of the flat rate.
-        None => (rows * costs.row_ns / 1e3).max(2.0 * bytes) + CALL_US,
+        None => (runs * costs.row_ns / 1e3).max(2.0 * bytes) + CALL_US,
     };
     Ok(costs.latency_us + moving.max(calls))
 }

@@ -42,16 +42,8 @@ pub enum Route {
 
 impl Route {
     /// Every route.
-    pub const ALL: [Self; 7] = [
-        Self::Auto,
-        Self::Dma,
-        Self::Kernel,
-        Self::Pack,
-        Self::Staged,
-        Self::Split,
-        Self::Resident,
-        Self::Cpu,
-    ];
+    pub const ALL: [Self; 7] =
+        [Self::Auto, Self::Dma, Self::Kernel, Self::Pack, Self::Staged, Self::Resident, Self::Cpu];
 
     /// The name that the command uses.
     pub fn name(self) -> &'static str {

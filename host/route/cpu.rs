@@ -135,11 +135,10 @@ fn plane(base: [usize; 2], a: Axis, b: Axis, copy: impl Fn(usize, usize) + Copy)
 #[inline(always)]
 unsafe fn each_picked_run(transfer: &Transfer, copy: impl Fn(usize, usize)) {
     let (Axis { extent, stride }, sides, lines) = (transfer.axes[0], transfer.sides, transfer.run.min(512));
-    // SAFETY: a list has an entry for each step of axis 0.
     let at = |end: End, step| {
-        sides[end].address.wrapping_add_signed(
-            sides[end].pick.map_or(step, |pick| unsafe { pick.row(step) }) as isize * stride[end],
-        )
+        // SAFETY: a list has an entry for each step of axis 0.
+        let row = sides[end].pick.map_or(step, |pick| unsafe { pick.row(step) });
+        sides[end].address.wrapping_add_signed(row as isize * stride[end])
     };
     let (scattered, ahead) = (if sides[End::Src].pick.is_some() { End::Src } else { End::Dst }, AHEAD);
     for step in 0..extent + ahead {

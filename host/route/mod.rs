@@ -45,7 +45,8 @@ impl HostWork {
         unsafe {
             match self {
                 Self::Cpu(transfer) => with_checked_picks(engine, stream, transfer, |transfer| {
-                    Ok(cpu::run(&engine.crew, transfer))
+                    cpu::run(&engine.crew, transfer);
+                    Ok(())
                 }),
                 Self::Staged(transfer, options) => with_checked_picks(engine, stream, transfer, |transfer| {
                     staged::run(engine, transfer, options)
@@ -142,17 +143,19 @@ impl Program {
     /// # Safety
     /// The program is not running.
     pub unsafe fn verdict(&self) -> Result<()> {
-        self.reports.iter().fold(Ok(()), |verdict, &Report { ref block, rows }| {
+        let take = |&Report { ref block, rows }| {
             // SAFETY: the block is the program's, and no kernel is writing it.
             let report = unsafe { (block.address() as *mut [u64; 2]).replace([0; 2]) };
-            verdict.and(match BadIndex::decode(report) {
+            match BadIndex::decode(report) {
                 None => Ok(()),
                 Some(BadIndex { position, index }) if (index as usize) < rows => {
                     Err(Error::IndexRepeated { position, index })
                 }
                 Some(BadIndex { position, index }) => Err(Error::IndexRange { position, index, rows }),
-            })
-        })
+            }
+        };
+        // Every report is cleared, also after the first that holds an error.
+        self.reports.iter().map(take).fold(Ok(()), Result::and)
     }
 }
 

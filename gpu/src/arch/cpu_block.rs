@@ -83,6 +83,7 @@ impl Block {
 
 thread_local! {
     static RUNNING: RefCell<Option<Rc<Block>>> = const { RefCell::new(None) };
+    static SPINS: Cell<u8> = const { Cell::new(0) };
     static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -206,6 +207,8 @@ pub fn pause() {
             }
             block.give_way();
         }
+        // The host's end of a wait. It mostly spins, but must not starve a thread that it waits for.
+        None if SPINS.replace(SPINS.get().wrapping_add(1)) == u8::MAX => std::thread::yield_now(),
         None => core::hint::spin_loop(),
     }
 }

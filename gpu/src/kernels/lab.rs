@@ -7,7 +7,7 @@ use crate::{Deadline, DmaPort, Flag, Group, Reader, View, ViewMut, copy};
 
 /// No wait in these kernels is longer.
 const PATIENCE: u64 = 5_000_000_000;
-/// What a thread copies at a time in the styles that give each its own piece.
+/// What a thread copies at a time with `memcpy`.
 const THREAD_PIECE: usize = 1 << 10;
 
 /// A way to write a copy inside a kernel.
@@ -18,9 +18,7 @@ pub enum Style {
     Memcpy,
     /// `dst[i] = src[i]` on bytes, over the grid.
     Loop,
-    /// The library's copy at thread scope.
-    Thread,
-    /// At warp scope.
+    /// The library's copy at warp scope.
     Warp,
     /// At block scope.
     Block,
@@ -44,7 +42,7 @@ pub struct CopyParams {
 #[inline(always)]
 pub unsafe fn copy(params: CopyParams) {
     let (grid, len) = (Group::grid(), params.src.len());
-    let (group, number, groups) = match params.style {
+    let group = match params.style {
         Style::Loop => {
             for i in grid.share(len) {
                 // SAFETY: the launcher vouches for the views, and each index has one thread.
@@ -52,13 +50,13 @@ pub unsafe fn copy(params: CopyParams) {
             }
             return;
         }
-        Style::Memcpy | Style::Thread => (Group::thread(), grid.rank(), grid.size()),
-        Style::Warp => (Group::warp(), grid.rank() / WARP as usize, grid.size() / WARP as usize),
-        Style::Block => (Group::block(), arch::block_index() as usize, arch::grid_blocks() as usize),
-        Style::Grid => (grid, 0, 1),
+        Style::Memcpy => Group::thread(),
+        Style::Warp => Group::warp(),
+        Style::Block => Group::block(),
+        Style::Grid => grid,
     };
-    let piece = if group.size() == 1 { THREAD_PIECE } else { len.div_ceil(groups.max(1)) };
-    let mut start = number * piece;
+    let piece = if params.style == Style::Memcpy { THREAD_PIECE } else { len.div_ceil(group.count().max(1)) };
+    let mut start = group.index() * piece;
     while start < len {
         // SAFETY: the piece lies inside both views, and has one group.
         unsafe {
@@ -76,7 +74,7 @@ pub unsafe fn copy(params: CopyParams) {
                 ),
             }
         }
-        start += groups * piece;
+        start += group.count() * piece;
     }
 }
 
@@ -96,7 +94,8 @@ pub struct RequestParams {
 #[inline(always)]
 pub unsafe fn request(params: RequestParams) {
     let RequestParams { dst, src, port } = params;
-    let (start, len) = block_share(src.len(), 1);
+    let part = Group::block().part(src.len(), 1);
+    let (start, len) = (part.start, part.len());
     if arch::thread_index() == 0 {
         let by = Deadline::after(PATIENCE);
         // SAFETY: the share lies inside both views, and has one block.
@@ -108,14 +107,6 @@ pub unsafe fn request(params: RequestParams) {
             panic!()
         }
     }
-}
-
-/// The start and length of this block's part of `0..len`, cut at multiples of `unit`.
-#[inline(always)]
-fn block_share(len: usize, unit: usize) -> (usize, usize) {
-    let each = len.div_ceil(arch::grid_blocks().max(1) as usize).next_multiple_of(unit);
-    let start = len.min(each * arch::block_index() as usize);
-    (start, each.min(len - start))
 }
 
 /// The parameters of [`sum`] and [`stream`].
@@ -174,9 +165,9 @@ pub unsafe fn sum(params: SumParams) {
     let (src, count, mut sum) = (params.src.as_ptr() as usize, (params.src.len() / 16) as u32, 0);
     for items in Group::grid().rounds(count) {
         let mut words = [Word::default(); DEPTH];
-        // SAFETY: the word is inside the view, which is aligned.
         unroll!(i < 4, {
             if items[i] < count {
+                // SAFETY: the word is inside the view, which is aligned.
                 words[i] = unsafe { arch::load_word(src + 16 * items[i] as usize, 0..16) }
             }
         });
@@ -189,12 +180,13 @@ pub unsafe fn sum(params: SumParams) {
 /// Sums an array through a [`Reader`] in each block. Blocks are whole warps.
 #[inline(always)]
 pub unsafe fn stream(params: SumParams) {
-    let ((start, len), block, mut sum) = (block_share(params.src.len(), 128), Group::block(), 0u32);
+    let (block, mut sum) = (Group::block(), 0u32);
+    let part = block.part(params.src.len(), 128);
     // SAFETY: the share lies inside the view; the launcher vouches for the shared memory; chunks are
     // aligned, and only their own bytes are read.
     unsafe {
         let (shared, by) = (arch::shared_memory().add(SUM_SHARED), Deadline::after(PATIENCE));
-        let mut reader = Reader::new(params.src.as_ptr().add(start), len, shared, params.chunk);
+        let mut reader = Reader::new(params.src.as_ptr().add(part.start), part.len(), shared, params.chunk);
         loop {
             let Ok(chunk) = reader.next_chunk(by) else { panic!() };
             let Some(chunk) = chunk else { break };

@@ -159,8 +159,8 @@ impl Cuda {
         let mut values = [0u64; 5];
         let slots = values.each_mut().map(std::ptr::from_mut);
         // SAFETY: each slot has room for its attribute. Memory that CUDA does not know gives zeros.
-        self.context
-            .enter(|| unsafe { driver::pointer_attributes(5, NAMES.as_ptr(), slots.as_ptr(), address) })?;
+        let query = || unsafe { driver::pointer_attributes(5, NAMES.as_ptr(), slots.as_ptr(), address) };
+        self.context.enter(query)?;
         let [context, kind, device, start, size] = values.map(|value| value as usize);
         match kind {
             // Memory from a stream-ordered pool has no context.

@@ -1,0 +1,158 @@
+//! The command, as a user runs it.
+
+use serde_json::Value;
+use std::path::Path;
+use std::process::Command;
+
+const CASES: &str = r#"[[case]]
+name = "plane"
+elem = 8
+shape = [4, 4]
+src = { memory = "device", offset = 8, strides = [128, 32] }
+dst = { memory = "pinned" }
+"#;
+
+struct Ran {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+fn cuferry(folder: &Path, args: &str) -> Ran {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cuferry"));
+    let output = command
+        .args(args.split_whitespace())
+        .current_dir(folder)
+        .env("CUFERRY_CACHE_DIR", folder)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+fn with_file(contents: impl AsRef<[u8]>, args: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("cases.toml"), contents).unwrap();
+    cuferry(folder.path(), args)
+}
+
+fn checked(contents: impl AsRef<[u8]>) -> Ran {
+    with_file(contents, "check --device cpu --cases cases.toml --json")
+}
+
+fn json(ran: &Ran) -> Value {
+    serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{}", ran.err))
+}
+
+#[test]
+fn bench_times_and_checks_every_route_and_labels_the_cpu() {
+    let ran = with_file(CASES, "bench --device cpu --cases cases.toml --json --millis 1");
+    let (report, status) = (json(&ran), ran.status);
+    assert_eq!((status, &report["device"], &report["version"]), (0, &"CPU back end".into(), &1.into()));
+    let routes = report["cases"][0]["routes"].as_array().unwrap();
+    let (skipped, timed): (Vec<_>, Vec<_>) = routes.iter().partition(|route| route["skipped"].is_string());
+    assert_eq!((skipped.len(), timed.len()), (2, 5));
+    assert!(timed.iter().all(|route| route["crc32"] == routes[0]["crc32"] && route["median_us"].is_f64()));
+    let table = with_file(CASES, "bench --device cpu --cases cases.toml --millis 1").out;
+    assert!(
+        table.starts_with("CPU back end: no GPU was used")
+            && table.contains("winner")
+            && table.contains("1.00x"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_refused_case_gives_status_1_and_the_rest_still_run() {
+    let ran = checked(CASES.replace("offset = 8", "offset = -8") + CASES);
+    let cases = &json(&ran)["cases"];
+    assert!(ran.status == 1 && cases[0]["error"].is_string() && cases[1]["error"].is_null());
+}
+
+#[test]
+fn files_pass_as_people_save_them() {
+    let clean = checked(CASES).out;
+    for text in [
+        CASES.replace('\n', "\r\n"),
+        format!("\u{feff}{CASES}"),
+        CASES.replace("device", "Device"),
+        CASES.trim_end().to_owned(),
+    ] {
+        assert_eq!(checked(&text).out, clean, "{text:?}");
+    }
+}
+
+#[test]
+fn a_bad_file_gives_status_2_and_names_the_line_or_cause() {
+    let utf16: Vec<u8> = format!("\u{feff}{CASES}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (contents, expected) in [
+        (CASES.replace("strides", "stride").into_bytes(), ["line 5", "unknown field `stride`"]),
+        (CASES.replace("elem = 8", "elem = -8").into_bytes(), ["line 3", "-8"]),
+        (CASES.replace("pinned", "host").into_bytes(), ["line 6", "`host` is not"]),
+        (Vec::new(), ["cases.toml", "`case`"]),
+        (utf16, ["cases.toml", "not UTF-8"]),
+    ] {
+        let ran = checked(contents);
+        assert!(
+            ran.status == 2 && ran.out.is_empty() && expected.iter().all(|part| ran.err.contains(part)),
+            "{}",
+            ran.err
+        );
+    }
+}
+
+#[test]
+fn one_shape_needs_no_file() {
+    let shape = "--from device --to pinned --dtype f32 --shape 512,512,512 --slice :,:,1";
+    let explained = with_file("", &format!("explain {shape}")).out;
+    assert!(
+        ["A prediction", "[262144] runs of 4 bytes", "choice: `kernel`"]
+            .iter()
+            .all(|part| explained.contains(part)),
+        "{explained}"
+    );
+    let checked = with_file(
+        "",
+        "check --device cpu --from pageable --to device --shape 9x8 --slice ::-2,1: --permute 1,0 --into-slice --json",
+    );
+    assert_eq!((checked.status, &json(&checked)["cases"][0]["bytes"]), (0, &(5 * 7 * 4).into()));
+    let refused = with_file("", "explain --from device --to pinned --shape 4,4 --slice 4");
+    assert!(
+        refused.status == 2 && refused.err.contains("index 4 is outside an axis of 4"),
+        "{}",
+        refused.err
+    );
+}
+
+#[test]
+fn cases_can_be_listed_and_filtered() {
+    assert_eq!(with_file("", "list --filter FACE-d2h").out, "xy-face-d2h\nxz-face-d2h\nyz-face-d2h\n");
+    assert_eq!(with_file("", "list --filter nothing-like-it").status, 2);
+    assert_eq!(with_file(CASES, "check --device cpu --cases cases.toml --routes dam").status, 2);
+    assert!(with_file("", "completions bash").out.contains("--into-slice"));
+}
+
+#[test]
+fn a_missing_device_is_an_error() {
+    let ran = with_file("", "info --device 4096");
+    assert!(ran.status == 2 && ran.err.contains("no usable CUDA device"), "{}", ran.err);
+}
+
+#[test]
+fn a_calibrated_profile_is_used_and_a_damaged_or_foreign_one_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let (info, file) =
+        (|| cuferry(folder.path(), "info --device cpu"), folder.path().join("CPU-back-end.json"));
+    assert_eq!(cuferry(folder.path(), "calibrate --device cpu").status, 0);
+    assert!(info().out.contains("calibrated on this machine") && info().err.is_empty());
+    let good = std::fs::read_to_string(&file).unwrap();
+    for (bad, cause) in [
+        (good[..good.len() / 2].to_owned(), "not a cuferry profile"),
+        (good.replace("CPU back end", "Another card"), "is for Another card"),
+        (good.replace("\"version\": 1", "\"version\": 99"), "version 99"),
+    ] {
+        std::fs::write(&file, bad).unwrap();
+        let ran = info();
+        assert!(ran.status == 0 && ran.err.contains(cause) && ran.out.contains("built in"), "{}", ran.err);
+    }
+}

@@ -1,0 +1,83 @@
+use cuferry::harness::{Case, Entry, Lab, Row, Runner, fill_pattern};
+use cuferry::{Config, Error, Ferry, Flag, Queue, Result, Route};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub const MIB: usize = 1 << 20;
+
+pub trait Verdict {
+    fn assert(self);
+}
+
+impl Verdict for () {
+    fn assert(self) {}
+}
+
+impl Verdict for Result<()> {
+    fn assert(self) {
+        self.unwrap_or_else(|error| panic!("{error}"));
+    }
+}
+
+/// One test's free would wait for another's waiting kernel, so GPU tests take turns.
+pub fn gpu_turn() -> MutexGuard<'static, ()> {
+    static GPU: Mutex<()> = Mutex::new(());
+    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The same back end with other settings.
+pub fn reopen(ferry: &Ferry, config: Config) -> Ferry {
+    if ferry.info().is_gpu { config.cuda(0).unwrap() } else { config.cpu() }
+}
+
+pub fn pattern(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fill_pattern(&mut bytes, 0);
+    bytes
+}
+
+/// Runs a case by every route, and checks every byte.
+#[track_caller]
+pub fn checked(ferry: &Ferry, case: Case) -> Row {
+    let row = Runner::default().run(ferry, &Entry::from(case.clone()));
+    assert!(row.is_right() && row.routes[0].crc32.is_some(), "{case:?}\n{row:?}");
+    row
+}
+
+/// `None` if the route does not apply.
+pub fn unless_refused(result: Result<Route>) -> Option<Result<()>> {
+    (!matches!(result, Err(Error::Route { .. }))).then(|| result.map(drop))
+}
+
+/// A kernel that blocks its queue until it is opened. A call that wrongly waits for the queue outlasts the
+/// kernel's deadline, which `open` notices.
+pub struct Gate {
+    lab: Lab,
+    flag: Flag,
+}
+
+impl Gate {
+    pub fn new(ferry: &Ferry) -> Result<Self> {
+        Ok(Self { lab: Lab::new(ferry)?, flag: ferry.flag()? })
+    }
+
+    pub fn close(&self, queue: &Queue<'_>) -> Result<()> {
+        self.lab.hold(queue, &self.flag, Duration::from_secs(20))
+    }
+
+    /// A kernel that ends by itself.
+    pub fn delay(&self, queue: &Queue<'_>) -> Result<()> {
+        self.lab.hold(queue, &self.flag, Duration::from_millis(30))
+    }
+
+    #[track_caller]
+    pub fn open(&self, queue: &Queue<'_>) {
+        let waiting = !queue.is_done();
+        self.release();
+        assert!(waiting, "something waited for the blocked queue");
+    }
+
+    pub fn release(&self) {
+        self.flag.raise(1);
+    }
+}

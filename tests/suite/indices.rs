@@ -1,0 +1,121 @@
+//! Gathers and scatters.
+
+use crate::common::{Gate, pattern, unless_refused};
+use cuferry::Memory::{Device, Pageable, Pinned};
+use cuferry::{Error, Ferry, Index, Memory, Result, Route};
+
+crate::on_each_backend!(
+    every_index_type_works_from_every_memory,
+    bad_indices_on_the_host_are_refused_before_anything_moves,
+    bad_indices_on_the_device_are_reported_by_the_wait,
+    indices_that_earlier_work_produces_need_no_round_trip,
+    the_check_for_repeats_can_be_skipped_but_not_the_range,
+);
+
+fn both_sides_picked<I: Index>(ferry: &Ferry, convert: fn(u32) -> I) -> Result<()> {
+    // Enough rows that a kernel copies the host's list to the device first.
+    const ROWS: usize = 3001;
+    let (bytes, order) =
+        (pattern(ROWS * 20), |factor| (0..ROWS as u32).map(move |i| i * factor % ROWS as u32));
+    let mut expected = vec![0; bytes.len()];
+    order(7).zip(order(11)).for_each(|(from, to)| {
+        expected[to as usize * 20..][..20].copy_from_slice(&bytes[from as usize * 20..][..20])
+    });
+    for (from, to) in
+        [(Pinned, Device), (Device, Pinned), (Pageable, Device), (Device, Device), (Pinned, Pageable)]
+    {
+        let src = ferry.buffer_from(from, &bytes)?.reshape(&[ROWS, 20])?;
+        for (held, route) in Memory::ALL.into_iter().flat_map(|held| Route::ALL.map(|route| (held, route))) {
+            let [take, put] = [7, 11].map(|factor| {
+                ferry.buffer_from(held, &order(factor).map(convert).collect::<Vec<_>>()).unwrap()
+            });
+            let mut dst = ferry.buffer::<u8>(to, &[ROWS, 20])?;
+            match unless_refused(ferry.copy_with(src.view().rows(&take), dst.view_mut().rows(&put), route)) {
+                Some(result) => assert!(
+                    result.and(ferry.to_vec(&dst))? == expected,
+                    "{from} to {to} by {route}, indices {held}"
+                ),
+                None => assert_ne!(route, Route::Auto),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn every_index_type_works_from_every_memory(ferry: &Ferry) -> Result<()> {
+    both_sides_picked(ferry, |i| i)?;
+    both_sides_picked(ferry, |i| i as i32)?;
+    both_sides_picked(ferry, i64::from)
+}
+
+fn bad_indices_on_the_host_are_refused_before_anything_moves(ferry: &Ferry) -> Result<()> {
+    let (src, mut dst) = (ferry.pinned_from(&[1u8, 2, 3][..])?, ferry.device::<u8>(&[3])?);
+    assert_eq!(
+        ferry.copy(src.view().rows(&[0, -1, 3]), &mut dst),
+        Err(Error::IndexRange { position: 1, index: -1, rows: 3 })
+    );
+    assert_eq!(
+        ferry.copy(&src, dst.view_mut().rows(&[2u32, 0, 2])),
+        Err(Error::IndexRepeated { position: 2, index: 2 })
+    );
+    let (repeats, far) = (ferry.index_list(&[1u32, 1, 0])?, ferry.index_list(&[0i64, 1, 1 << 40])?);
+    assert_eq!(
+        ferry.copy(&src, dst.view_mut().rows(&repeats)),
+        Err(Error::IndexRepeated { position: 1, index: 1 })
+    );
+    assert_eq!(
+        ferry.copy(src.view().rows(&far), &mut dst),
+        Err(Error::IndexRange { position: 2, index: 1 << 40, rows: 3 })
+    );
+    assert_eq!(ferry.to_vec(&dst)?, [0; 3]);
+    assert_eq!(ferry.to_vec(src.view().rows(&repeats))?, [2, 2, 1]);
+    Ok(())
+}
+
+fn bad_indices_on_the_device_are_reported_by_the_wait(ferry: &Ferry) -> Result<()> {
+    for memory in [Pinned, Pageable] {
+        let (mut host, mut device) =
+            (ferry.buffer_from(memory, &[1u8, 2, 3, 4][..])?, ferry.device::<u8>(&[3])?);
+        let outside = ferry.device_from(&[0i32, 3, 1][..])?;
+        let error = ferry
+            .scope(|queue| queue.copy(host.view().slice(0, ..3)?.rows(&outside), &mut device))
+            .unwrap_err();
+        assert_eq!(error.root(), &Error::IndexRange { position: 1, index: 3, rows: 3 });
+        assert!(error.to_string().starts_with("step 1 of the queue, a copy of 3 bytes"), "{error}");
+        assert_eq!(ferry.to_vec(&device)?[1], 0);
+
+        let repeated = ferry.device_from(&[2i64, 0, 2][..])?;
+        let error = ferry.copy(&device, host.view_mut().rows(&repeated)).unwrap_err();
+        assert!(matches!(error.root(), Error::IndexRepeated { position: 0 | 2, index: 2 }), "{error}");
+        assert_eq!(host.as_slice()?, [1, 2, 3, 4]);
+    }
+    Ok(())
+}
+
+fn indices_that_earlier_work_produces_need_no_round_trip(ferry: &Ferry) -> Result<()> {
+    let (table, wanted) = (ferry.pinned_from(&[10u32, 11, 12][..])?, ferry.pinned_from(&[2u32, 1][..])?);
+    for memory in [Device, Pinned] {
+        let (mut indices, mut rows, gate) =
+            (ferry.buffer_from(memory, &[99u32; 2][..])?, ferry.device::<u32>(&[2])?, Gate::new(ferry)?);
+        ferry.scope(|queue| {
+            let indices = queue.lend(indices.view_mut());
+            gate.close(queue)?;
+            queue.copy(&wanted, indices)?;
+            queue.copy(table.view().rows(indices), &mut rows)?;
+            gate.open(queue);
+            Ok(())
+        })?;
+        assert_eq!(ferry.to_vec(&rows)?, [12, 11]);
+    }
+    Ok(())
+}
+
+fn the_check_for_repeats_can_be_skipped_but_not_the_range(ferry: &Ferry) -> Result<()> {
+    let (src, mut dst, indices) =
+        (ferry.device_from(&[5u8, 6][..])?, ferry.pinned::<u8>(&[3])?, ferry.device_from(&[1u32, 2][..])?);
+    // SAFETY: the two indices differ.
+    let result = ferry.copy(&src, unsafe { dst.view_mut().slice(0, ..2)?.rows(&indices).assume_distinct() });
+    assert_eq!(result.unwrap_err().root(), &Error::IndexRange { position: 1, index: 2, rows: 2 });
+    assert_eq!(dst.as_slice()?, [0, 5, 0]);
+    Ok(())
+}

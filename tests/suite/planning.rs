@@ -1,0 +1,100 @@
+//! The choice of route, and stored profiles.
+
+use cuferry::Memory::{Device, Pageable, Pinned};
+use cuferry::harness::{Case, SideSpec, suite};
+use cuferry::{Config, Error, Ferry, Goal, Options, Profile, Result, Route};
+
+crate::on_each_backend!(copies_take_the_route_that_is_explained);
+
+fn choice(case: &Case, profile: &Profile, goal: Goal) -> Route {
+    case.explain(profile, goal.into()).unwrap().choice
+}
+
+#[test]
+fn the_built_in_profile_makes_the_known_choices() {
+    let strided = |memory, strides: &[isize]| SideSpec::from(memory).strided(0, strides);
+    for (case, route) in [
+        (Case::new("tiny", 1, &[64], Pinned, Device), Route::Dma),
+        (Case::new("flat", 1, &[1 << 28], Device, Pinned), Route::Dma),
+        (Case::new("wide rows", 4, &[512, 512], strided(Device, &[1 << 20, 4]), Pinned), Route::Dma),
+        (Case::new("narrow on the device", 4, &[1 << 18], strided(Device, &[2048]), Pinned), Route::Kernel),
+        (Case::new("narrow on the host", 4, &[1 << 22], Device, strided(Pinned, &[12])), Route::Staged),
+        (
+            Case::new("pages", 8192, &[4096], SideSpec::from(Pinned).random_rows(1 << 17), Device),
+            Route::Kernel,
+        ),
+        (Case::new("small pageable", 1, &[4096], Pageable, Device), Route::Dma),
+        (Case::new("large pageable", 1, &[1 << 24], Pageable, Device), Route::Staged),
+        (Case::new("host only", 1, &[9], Pageable, Pinned), Route::Cpu),
+    ] {
+        assert_eq!(choice(&case, &Profile::default(), Goal::Balanced), route, "{}", case.name);
+    }
+}
+
+#[test]
+fn each_goal_sets_how_much_faster_a_kernel_must_be() {
+    let flat = Case::new("", 1, &[1 << 28], Pinned, Device);
+    for (speed_up, expected) in [
+        (1.1, [Route::Kernel, Route::Dma, Route::Dma]),
+        (1.3, [Route::Kernel, Route::Kernel, Route::Dma]),
+        (12.0, [Route::Kernel; 3]),
+    ] {
+        let mut profile = Profile::default();
+        profile.dma.up.gb_per_s = profile.kernel.up.gb_per_s / speed_up;
+        assert_eq!(
+            [Goal::Latency, Goal::Balanced, Goal::Quiet].map(|goal| choice(&flat, &profile, goal)),
+            expected
+        );
+    }
+}
+
+#[test]
+fn the_planners_shortcuts_never_miss_the_best_prediction() {
+    for case in suite::full().into_iter().filter_map(|entry| entry.case) {
+        let explained = case.explain(&Profile::default(), Goal::Latency.into()).unwrap();
+        let rivals = explained.estimates.iter().filter(|estimate| estimate.route != Route::Resident);
+        let best = rivals
+            .filter_map(|estimate| Some((estimate.micros.ok()?, estimate.route)))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        assert_eq!(explained.choice, best.unwrap().1, "{}", case.name);
+    }
+}
+
+fn copies_take_the_route_that_is_explained(ferry: &Ferry) -> Result<()> {
+    let (cube, mut routes) = (ferry.device::<f32>(&[200, 200, 200])?, std::collections::HashSet::new());
+    for (axis, memory, goal) in (0..3).flat_map(|axis| {
+        [(axis, Pinned, Goal::Balanced), (axis, Pinned, Goal::Quiet), (axis, Pageable, Goal::Latency)]
+    }) {
+        let (src, mut dst, options) =
+            (cube.view().index(axis, 1)?, ferry.buffer::<f32>(memory, &[200, 200])?, Options::from(goal));
+        let taken = ferry.copy_with(src, &mut dst, options)?;
+        assert_eq!(
+            (ferry.explain(src, &mut dst, options)?.choice, ferry.route_for(src, &mut dst, options)?),
+            (taken, taken)
+        );
+        routes.insert(taken);
+    }
+    assert!(routes.len() >= 3, "{routes:?}");
+    Ok(())
+}
+
+#[test]
+fn a_profile_of_version_1_opens_and_survives_saving() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (old, new) = (folder.path().join("old.json"), folder.path().join("sub/new.json"));
+    std::fs::write(&old, include_str!("../data/profile-v1.json")).unwrap();
+    let profile = Profile::load(&old)?;
+    assert_eq!((&*profile.machine.device, profile.machine.multiprocessors), ("NVIDIA H100 80GB HBM3", 132));
+    profile.save(&new)?;
+    assert_eq!(Profile::load(&new)?, profile);
+    assert_eq!(
+        Config { profile: Some(profile.clone()), ..Config::default() }.cpu().profile().dma,
+        profile.dma
+    );
+
+    let mut absurd = profile;
+    absurd.kernel.up.gb_per_s = 0.0;
+    absurd.save(&new)?;
+    assert!(matches!(Profile::load(&new), Err(Error::File { .. })));
+    Ok(())
+}
