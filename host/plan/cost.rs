@@ -15,6 +15,8 @@ pub const CALL_US: f64 = 3.0;
 const BATCH_US: f64 = 6.0;
 /// The driver copies strided pageable memory row by row, at up to this much each.
 const PAGEABLE_ROW_US: f64 = 0.35;
+/// The host's check of one index.
+const CHECK_US: f64 = 0.002;
 /// The GPU translates host addresses in blocks of about this size.
 const TRANSLATED: usize = 32 << 10;
 /// One translation, in rows for DMA and in accesses for a kernel.
@@ -238,11 +240,17 @@ impl Staged {
             true => (by_dma(&link, profile)?, profile.dma.of(way).latency_us),
             false => (by_kernel(&link, profile)?, profile.kernel.of(way).latency_us),
         };
+        // Indices that only the device knows are fetched and checked first.
+        let fetching = if transfer.has_unchecked_picks() {
+            profile.dma.down.latency_us + transfer.axes[0].extent as f64 * CHECK_US
+        } else {
+            0.0
+        };
         // Gaps between segments cost the link about a tenth.
         Ok(Self {
             alone: on_one_thread(&packing, profile),
             link: 1.1 * (time - latency),
-            latency: latency + 1.0,
+            latency: latency + fetching + 1.0,
         })
     }
 

@@ -17,7 +17,7 @@ pub struct Failure<B> {
     /// What went wrong.
     pub error: Error,
     /// The buffers, which nothing uses any more.
-    pub buffers: B,
+    pub buffers: Box<B>,
 }
 
 impl<B> fmt::Debug for Failure<B> {
@@ -113,9 +113,9 @@ impl<B> Pending<B> {
     fn finish(&mut self) -> Option<Result<B, Failure<B>>> {
         let waited = self.queue.as_ref().map_or(Ok(()), Queue::wait_for_scope);
         // SAFETY: the pointer came from a `Box`, and the work that borrowed it has ended.
-        let buffers = *unsafe { Box::from_raw(self.buffers.take()?.as_ptr()) };
+        let buffers = unsafe { Box::from_raw(self.buffers.take()?.as_ptr()) };
         Some(match self.queued.clone().and(waited) {
-            Ok(()) => Ok(buffers),
+            Ok(()) => Ok(*buffers),
             Err(error) => Err(Failure { error, buffers }),
         })
     }

@@ -114,7 +114,8 @@ fn the_check_for_repeats_can_be_skipped_but_not_the_range(ferry: &Ferry) -> Resu
     let (src, mut dst, indices) =
         (ferry.device_from(&[5u8, 6][..])?, ferry.pinned::<u8>(&[3])?, ferry.device_from(&[1u32, 2][..])?);
     // SAFETY: the two indices differ.
-    let result = ferry.copy(&src, unsafe { dst.view_mut().slice(0, ..2)?.rows(&indices).assume_distinct() });
+    let picked = unsafe { dst.view_mut().slice(0, ..2)?.rows(&indices).assume_distinct() };
+    let result = ferry.copy_with(&src, picked, Route::Kernel);
     assert_eq!(result.unwrap_err().root(), &Error::IndexRange { position: 1, index: 2, rows: 2 });
     assert_eq!(dst.as_slice()?, [0, 5, 0]);
     Ok(())
