@@ -40,7 +40,7 @@ fn main() -> Result<()> {
         unsafe {
             let (requests, replies) = (requests.arg(queue)?, replies.arg(queue)?);
             let params = echo::Params { requests, replies, last: LAST, patience: PATIENCE.as_nanos() as u64 };
-            queue.launch(&kernel, Grid::new(1, 1), params)?;
+            queue.launch(&kernel, Grid::new(1, 32), params)?;
         }
         let mut ask = |word| {
             requests.send([word; 7], PATIENCE)?;

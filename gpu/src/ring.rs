@@ -4,7 +4,7 @@
 //! the right lap in every word has the whole message, so one trip over the bus brings both the news and
 //! the contents.
 
-use crate::{Deadline, Flag, TimedOut, arch};
+use crate::{Deadline, Flag, Group, TimedOut, arch};
 
 /// What a [`Ring`] carries.
 pub type Message = [u64; 7];
@@ -14,7 +14,7 @@ const PAYLOAD: u64 = (1 << 56) - 1;
 
 /// A one-way ring. Messages are numbered from 0; each number is sent once and received once.
 ///
-/// Several threads may send, each its own numbers. One thread receives, in order. A receiver sees what
+/// Several threads may send, each its own numbers. One thread or warp receives, in order. A receiver sees what
 /// the sending thread wrote before the message.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -98,37 +98,44 @@ impl Ring {
         (bits <= PAYLOAD).then_some(bits)
     }
 
+    /// Waits for room for message `number`, and orders this thread's earlier writes before it.
+    #[inline(always)]
+    fn make_room(&mut self, number: u64, deadline: Deadline) -> Result<(), TimedOut> {
+        if number >= self.room {
+            let slots = 1 << self.log2_slots;
+            self.room = self.received().wait(number + 1 - slots, deadline)? + slots;
+        }
+        self.fence();
+        Ok(())
+    }
+
+    /// Ends the receipt of message `number`, and lets the sender reuse its slot.
+    #[inline(always)]
+    fn acknowledge(self, number: u64) {
+        self.fence();
+        // SAFETY: the ring's first word, as promised to `from_raw`.
+        unsafe { arch::store_relaxed(self.address, number + 1) };
+    }
+
     /// Sends message `number`, once there is room for it.
     ///
     /// # Errors
     /// If the ring is still full at the deadline.
     #[inline(always)]
     pub fn send(&mut self, number: u64, message: Message, deadline: Deadline) -> Result<(), TimedOut> {
-        if number >= self.room {
-            let slots = 1 << self.log2_slots;
-            self.room = self.received().wait(number + 1 - slots, deadline)? + slots;
-        }
-        self.fence();
-        let mut top_bytes = 0;
-        unroll!(i in [0 1 2 3 4 5 6], {
-            self.post(number, i, message[i]);
-            top_bytes |= message[i] >> 56 << (8 * i);
-        });
-        self.post(number, 7, top_bytes);
+        self.make_room(number, deadline)?;
+        let words = encode(message);
+        unroll!(i < 8, { self.post(number, i, words[i]) });
         Ok(())
     }
 
-    /// Receives message `number` if it has arrived.
+    /// Receives message `number` if it has arrived. On the GPU that takes a trip over the bus for each word.
     #[inline(always)]
     pub fn try_receive(self, number: u64) -> Option<Message> {
-        let mut words = [None; 8];
-        unroll!(i < 8, { words[i] = self.peek(number, i) });
-        let mut message = [0; 7];
-        unroll!(i in [0 1 2 3 4 5 6], { message[i] = words[i]? | words[7]? >> (8 * i) << 56 });
-        self.fence();
-        // SAFETY: the ring's first word, as promised to `from_raw`.
-        unsafe { arch::store_relaxed(self.address, number + 1) };
-        Some(message)
+        let mut words = [0; 8];
+        unroll!(i < 8, { words[7 - i] = self.peek(number, 7 - i)? });
+        self.acknowledge(number);
+        Some(decode(words))
     }
 
     /// Waits for message `number`.
@@ -139,4 +146,68 @@ impl Ring {
     pub fn receive(self, number: u64, deadline: Deadline) -> Result<Message, TimedOut> {
         deadline.wait(|| self.try_receive(number))
     }
+
+    /// Like [`send`](Self::send), in one bus write. All 32 threads of a warp make the same call.
+    ///
+    /// # Errors
+    /// If the ring is still full at any thread's deadline.
+    #[inline(always)]
+    pub fn send_as_warp(
+        &mut self,
+        number: u64,
+        message: Message,
+        deadline: Deadline,
+    ) -> Result<(), TimedOut> {
+        arch::sync_warp();
+        if !arch::warp_all(self.make_room(number, deadline).is_ok()) {
+            return Err(TimedOut);
+        }
+        let (words, lane, mut mine) = (encode(message), Group::warp().rank(), 0);
+        unroll!(i < 8, { mine = if lane == i { words[i] } else { mine } });
+        if lane < 8 {
+            self.post(number, lane, mine);
+        }
+        Ok(())
+    }
+
+    /// Like [`receive`](Self::receive), in one trip over the bus. All 32 threads of a warp make the same
+    /// call, and each gets the message.
+    ///
+    /// # Errors
+    /// If any thread's deadline passes first.
+    #[inline(always)]
+    pub fn receive_as_warp(self, number: u64, deadline: Deadline) -> Result<Message, TimedOut> {
+        let lane = Group::warp().rank();
+        loop {
+            let (bits, late) = (self.peek(number, lane % 8), deadline.passed());
+            if arch::warp_all(bits.is_some()) {
+                let mut words = [0; 8];
+                unroll!(i < 8, { words[i] = arch::shuffle_wide(bits.unwrap_or(0), i as u32) });
+                self.acknowledge(number);
+                return Ok(decode(words));
+            }
+            if !arch::warp_all(!late) {
+                return Err(TimedOut);
+            }
+            arch::pause();
+        }
+    }
+}
+
+/// Moves each word's top byte, where the lap goes, into an eighth word.
+#[inline(always)]
+fn encode(message: Message) -> [u64; 8] {
+    let mut words = [0; 8];
+    unroll!(i in [0 1 2 3 4 5 6], {
+        words[i] = message[i];
+        words[7] |= message[i] >> 56 << (8 * i);
+    });
+    words
+}
+
+#[inline(always)]
+fn decode(words: [u64; 8]) -> Message {
+    let mut message = [0; 7];
+    unroll!(i in [0 1 2 3 4 5 6], { message[i] = words[i] | words[7] >> (8 * i) << 56 });
+    message
 }

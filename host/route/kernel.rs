@@ -68,8 +68,8 @@ impl Doorbell {
         Ok(Self { flag: engine.pools.pinned.holding(&[0u64])?, count: engine.zeroed(Memory::Device, 8)? })
     }
 
-    pub(super) fn bell(&self) -> Bell {
-        Bell { flag: self.flag.device(), count: self.count.device() }
+    pub(super) fn bell(&self, publishes: bool) -> Bell {
+        Bell { flag: self.flag.device(), count: self.count.device(), publishes: publishes.into() }
     }
 
     fn flag(&self) -> Flag {
@@ -89,10 +89,12 @@ impl Doorbell {
 
 impl Builder<'_> {
     /// The bell for the program's last kernel.
-    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid) -> Bell {
+    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid, writes_host: bool) -> Bell {
         let doorbell = doorbell.filter(|_| grid.blocks <= Doorbell::MOST_BLOCKS);
         self.program.rings = doorbell.is_some();
-        doorbell.map(Doorbell::bell).unwrap_or_default()
+        doorbell
+            .map(|doorbell| doorbell.bell(writes_host || !self.program.reports.is_empty()))
+            .unwrap_or_default()
     }
 
     /// Sees to the index lists. Returns where each side's bad indices are reported, and the copy's veto.
@@ -158,10 +160,11 @@ impl Builder<'_> {
         doorbell: Option<&Doorbell>,
     ) {
         let Engine { kernels, profile, .. } = self.engine;
+        let writes_host = transfer.sides[End::Dst].memory.is_host();
         if plan::suits_tiles(&transfer) {
             let (params, grid) =
                 plan::tiling(&transfer, plan::budget_for(&transfer, 4, &self.options), &profile.machine);
-            let bell = self.bell(doorbell, grid);
+            let bell = self.bell(doorbell, grid, writes_host);
             return self.push(kernels.tiles.op(grid, tiles::Params { bell, ..params }));
         }
         transfer.simplify(plan::leading_end(&transfer));
@@ -175,7 +178,7 @@ impl Builder<'_> {
                 &self.options,
             );
             let grid = plan::grid(part.runs() * columns.count, budget, &profile.machine);
-            let bell = self.bell(doorbell, grid);
+            let bell = self.bell(doorbell, grid, writes_host);
             self.push(match (columns.width, part.axes.len()) {
                 (0, _) => {
                     kernels.slots.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })

@@ -305,7 +305,7 @@ fn with_echo(
                 let (requests, replies) = (requests.arg(queue)?, replies.arg(queue)?);
                 queue.launch(
                     &kernel,
-                    Grid::new(1, 2),
+                    Grid::new(2, 64),
                     echo::Params { requests, replies, last: 0, patience },
                 )?;
             }

@@ -17,21 +17,21 @@ pub struct Params {
 }
 
 kernel! {
-    /// The first thread sends each message back. It leaves after the last one, or when a wait times out.
+    /// The first warp sends each message back. It leaves after the last one, or when a wait times out.
     ///
     /// # Safety
-    /// The two rings are distinct, and no earlier kernel has used them.
+    /// A block has at least 32 threads. The two rings are distinct, and no earlier kernel has used them.
     pub unsafe fn echo(params: Params) {
         let Params { requests, replies, last, patience } = params;
-        if Group::grid().rank() != 0 {
+        if Group::warp().index() != 0 {
             return;
         }
         // Nothing travels outside the messages, so the rings need no fences.
         let (requests, mut replies) = (requests.unordered(), replies.unordered());
         for number in 0.. {
             let deadline = Deadline::after(patience);
-            let Ok(message) = requests.receive(number, deadline) else { return };
-            if replies.send(number, message, deadline).is_err() || message[0] == last {
+            let Ok(message) = requests.receive_as_warp(number, deadline) else { return };
+            if replies.send_as_warp(number, message, deadline).is_err() || message[0] == last {
                 return;
             }
         }

@@ -59,3 +59,9 @@ impl Word {
         Self { lo: u64::from(a) | u64::from(b) << 32, hi: u64::from(c) | u64::from(d) << 32 }
     }
 }
+
+/// [`shuffle`] for 64 bits.
+#[inline(always)]
+pub fn shuffle_wide(value: u64, lane: u32) -> u64 {
+    u64::from(shuffle(value as u32, lane)) | u64::from(shuffle((value >> 32) as u32, lane)) << 32
+}

@@ -5,7 +5,7 @@
 //! over the bus. Every warp polls its own copy of the request, because reads of one address take turns. A
 //! request thus waits only a fraction of a trip to be seen, and the first warp to see it claims it.
 
-use crate::arch::{self, WARP};
+use crate::arch::{self, WARP, shuffle_wide};
 use crate::{Deadline, Flag, Group, Ring, copy};
 
 /// Words of a slot before the data.
@@ -39,16 +39,11 @@ pub struct Params {
     pub life: u64,
 }
 
-#[inline(always)]
-fn broadcast(value: u64, lane: u32) -> u64 {
-    u64::from(arch::shuffle(value as u32, lane)) | u64::from(arch::shuffle((value >> 32) as u32, lane)) << 32
-}
-
 /// Carries out a request, of which each lane holds one word, and returns the lane's word of the reply.
 #[inline(always)]
 unsafe fn carry_out(bits: u64, lane: usize) -> u64 {
     let (dst, src, len) =
-        (broadcast(bits, 0) as usize, broadcast(bits, 1) as usize, broadcast(bits, 2) as usize);
+        (shuffle_wide(bits, 0) as usize, shuffle_wide(bits, 1) as usize, shuffle_wide(bits, 2) as usize);
     // Lanes without data get a start that is past any inline length.
     let start = if lane < HEADER { INLINE } else { (lane - HEADER) * WORD_BYTES };
     let mut reply = 0;
@@ -90,7 +85,7 @@ pub unsafe fn serve(params: Params) {
         }
         arch::sync_block();
         loop {
-            let number = broadcast(arch::load_relaxed(next), 0);
+            let number = shuffle_wide(arch::load_relaxed(next), 0);
             if number == CLOSED {
                 return;
             }
