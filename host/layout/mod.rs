@@ -107,10 +107,11 @@ impl Layout {
             });
         }
         layout.offset = offset;
-        layout.strides[..strides.len()].copy_from_slice(strides);
         // The extents' product fits in an `isize`, so these sums fit in an `i128`.
         let (mut start, mut end) = (offset as i128, offset as i128);
+        // Nothing bounds an empty array's strides, so it keeps the dense ones.
         if !layout.is_empty() {
+            layout.strides[..strides.len()].copy_from_slice(strides);
             end += elem as i128;
             for (&extent, &stride) in shape.iter().zip(strides) {
                 let span = (extent as i128 - 1) * stride as i128;

@@ -1,6 +1,7 @@
 //! Index lists for gathers and scatters, and their checks.
 
-use super::{Block, Buffer, Loan, Operand, RawView, Sealed, Shared, Source, Strided, Target, View};
+use super::operand::Role;
+use super::{Block, Buffer, Loan, Operand, RawView, Sealed, Shared, Strided, View};
 use crate::layout::Pick;
 use crate::{Error, Memory, Result};
 use bytemuck::Pod;
@@ -253,5 +254,4 @@ impl<T, A> Sealed for Rows<'_, T, A> {
     }
 }
 
-impl<'a, 'b: 'a, T, A> Source<'a, T> for Rows<'b, T, A> where Strided<'b, T, A>: Source<'a, T> {}
-impl<'a, 'b: 'a, T, A> Target<'a, T> for Rows<'b, T, A> where Strided<'b, T, A>: Target<'a, T> {}
+impl<'a, 'b: 'a, T, A, R> Role<'a, T, R> for Rows<'b, T, A> where Strided<'b, T, A>: Role<'a, T, R> {}

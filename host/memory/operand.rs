@@ -1,7 +1,7 @@
 //! What a copy accepts as its source and destination.
 
 use super::indices::List;
-use super::{Buffer, RawView, Shared, View, ViewMut};
+use super::{Buffer, RawView, Shared, View, ViewMut, access};
 use bytemuck::Pod;
 
 /// One end of a copy as the caller gave it.
@@ -14,13 +14,19 @@ pub trait Sealed {
     fn operand(self) -> Operand;
 }
 
+/// Holds `T`s that may be used as `A` says for `'a`. No other crate can name this, and so none can claim it.
+pub trait Role<'a, T, A>: Sealed {}
+
 /// Something to copy from, borrowed for `'a`: any view, a `&Buffer`, a slice or `&Vec`, or picked
 /// [`Rows`](crate::Rows).
-pub trait Source<'a, T>: Sealed {}
+pub trait Source<'a, T>: Role<'a, T, access::Read> {}
 
 /// Something to copy to, borrowed for `'a`: a [`ViewMut`] or [`Shared`] view, a `&mut Buffer`, a mutable
 /// slice or `&mut Vec`, or picked [`Rows`](crate::Rows).
-pub trait Target<'a, T>: Sealed {}
+pub trait Target<'a, T>: Role<'a, T, access::Write> {}
+
+impl<'a, T, S: Role<'a, T, access::Read>> Source<'a, T> for S {}
+impl<'a, T, S: Role<'a, T, access::Write>> Target<'a, T> for S {}
 
 macro_rules! operands {
     ($($ty:ty: $($role:ident)+ = |$this:ident| $view:expr;)*) => {$(
@@ -30,20 +36,20 @@ macro_rules! operands {
                 Operand { view: $view.raw, list: None }
             }
         }
-        $(impl<'a, 'b: 'a, T: Pod> $role<'a, T> for $ty {})+
+        $(impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::$role> for $ty {})+
     )*};
 }
 
 operands! {
-    View<'b, T>: Source = |view| view;
-    ViewMut<'b, T>: Source Target = |view| view;
-    Shared<'b, T>: Source Target = |view| view;
-    &'b Buffer<T>: Source = |buffer| buffer.view();
-    &'b mut Buffer<T>: Target = |buffer| buffer.view_mut();
-    &'b [T]: Source = |slice| View::from(slice);
-    &'b mut [T]: Target = |slice| ViewMut::from(slice);
-    &'b Vec<T>: Source = |vec| View::from(&vec[..]);
-    &'b mut Vec<T>: Target = |vec| ViewMut::from(&mut vec[..]);
+    View<'b, T>: Read = |view| view;
+    ViewMut<'b, T>: Read Write = |view| view;
+    Shared<'b, T>: Read Write = |view| view;
+    &'b Buffer<T>: Read = |buffer| buffer.view();
+    &'b mut Buffer<T>: Write = |buffer| buffer.view_mut();
+    &'b [T]: Read = |slice| View::from(slice);
+    &'b mut [T]: Write = |slice| ViewMut::from(slice);
+    &'b Vec<T>: Read = |vec| View::from(&vec[..]);
+    &'b mut Vec<T>: Write = |vec| ViewMut::from(&mut vec[..]);
 }
 
 impl Operand {

@@ -7,7 +7,7 @@
 use crate::backend::{Mark, Stream};
 use crate::engine::Engine;
 use crate::plan::Problem;
-use crate::route::{Doorbell, Program, Resource, Step};
+use crate::route::{Doorbell, Program, Step};
 use crate::threads::Worker;
 use crate::{Error, Memory, Result, Route};
 use parking_lot::Mutex;
@@ -274,18 +274,6 @@ impl Lane {
     pub unsafe fn submit(&self, program: Arc<Program>, label: Label) -> Result<()> {
         // SAFETY: exactly the caller's promise.
         self.dispatch(program.needs_host(), move |line| unsafe { line.execute(program, label) })
-    }
-
-    /// Keeps resources until the work queued so far has ended. If the lane fails, that work may include other
-    /// lanes' which it no longer waits for, so they go to `fallback` instead.
-    pub fn release_later(&self, resources: Vec<Resource>, fallback: super::Leftovers) -> Result<()> {
-        self.dispatch(false, move |line| {
-            let mut keeper = Program::default();
-            resources.iter().for_each(|resource| keeper.hold(resource.clone()));
-            // SAFETY: the program has no steps.
-            unsafe { line.execute(Arc::new(keeper), Label::LAUNCH) }
-                .inspect_err(|_| resources.into_iter().for_each(|kept| fallback.keep(kept)))
-        })
     }
 
     pub fn record(&self) -> Result<Event> {

@@ -9,7 +9,7 @@ pub(crate) use lane::{Label, Lane, Work};
 pub use pending::{Failure, Pending};
 pub use pipeline::{Chunk, Pipeline};
 
-use crate::memory::{Loan, RawView};
+use crate::memory::{Block, Loan, RawView};
 use crate::route::{Builder, Program, Resource, Scratch};
 use crate::{Error, Ferry, Options, Result, Route, Shared, Source, Target, ViewMut};
 use bytemuck::Pod;
@@ -28,18 +28,8 @@ struct Scope {
     id: u64,
     /// For each loan, the queue that holds it.
     holders: Mutex<Vec<u64>>,
-    /// Memory that work of any of the queues may use.
-    leftovers: Leftovers,
-}
-
-/// Resources to keep until a scope has ended, each once however often it is added.
-#[derive(Clone, Default)]
-pub(crate) struct Leftovers(Arc<Mutex<HashMap<usize, Resource>>>);
-
-impl Leftovers {
-    fn keep(&self, resource: Resource) {
-        self.0.lock().insert(Arc::as_ptr(&resource).addr(), resource);
-    }
+    /// Memory that work of any of the queues may use, by its address.
+    leftovers: Mutex<HashMap<usize, Resource>>,
 }
 
 fn unique() -> u64 {
@@ -64,6 +54,8 @@ pub struct Queue<'a> {
     next: OnceCell<Box<Queue<'a>>>,
     /// The queues that this one's pipelines upload and download on.
     helpers: OnceCell<Box<[Queue<'a>; 2]>>,
+    /// The chunk memory that its last pipeline is done with.
+    chunks: Cell<Vec<Arc<[Block; 2]>>>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -92,7 +84,7 @@ impl<'a> Queue<'a> {
         Self::new(
             ferry,
             lane,
-            Arc::new(Scope { id: unique(), holders: Mutex::default(), leftovers: Leftovers::default() }),
+            Arc::new(Scope { id: unique(), holders: Mutex::default(), leftovers: Mutex::default() }),
         )
     }
 
@@ -106,6 +98,7 @@ impl<'a> Queue<'a> {
             steps: Cell::new(0),
             next: OnceCell::new(),
             helpers: OnceCell::new(),
+            chunks: Cell::default(),
             borrows: PhantomData,
         }
     }
@@ -252,7 +245,7 @@ impl<'a> Queue<'a> {
 
     /// Keeps a resource until every queue of the scope has ended.
     pub(crate) fn keep(&self, resource: Resource) {
-        self.scope.leftovers.keep(resource);
+        self.scope.leftovers.lock().insert(Arc::as_ptr(&resource).addr(), resource);
     }
 
     /// Gives a step its number in the queue.

@@ -54,6 +54,22 @@ struct Slot {
 }
 
 impl<'a> Queue<'a> {
+    /// Memory for `count` chunks. Three queues use it, so it stays until the scope has ended, and serves
+    /// this queue's later pipelines too.
+    fn slots(&self, count: usize, sizes: [usize; 2]) -> Result<Vec<Slot>> {
+        let mut spare = self.chunks.take();
+        spare.retain(|blocks| blocks[0].bytes >= sizes[0] && blocks[1].bytes >= sizes[1]);
+        let block = |bytes| self.ferry.engine().zeroed(crate::Memory::Device, bytes);
+        let slot = |_| {
+            let blocks = spare
+                .pop()
+                .map_or_else(|| Ok::<_, Error>(Arc::new([block(sizes[0])?, block(sizes[1])?])), Ok)?;
+            self.keep(blocks.clone());
+            Ok(Slot { blocks, computed: None, downloaded: None })
+        };
+        (0..count).map(slot).collect()
+    }
+
     /// Sends `input` through the device chunk by chunk, into `output`, and returns once all is queued.
     ///
     /// `compute` is called once for each chunk, and queues the kernels that turn its input into its output.
@@ -94,16 +110,8 @@ impl<'a> Queue<'a> {
             .clamp(CHUNK_BYTES.start, CHUNK_BYTES.end)
             .min(self.ferry.engine().pools.device.room() / (4 * DEPTH));
         let steps = chunk.map_or(wanted / (bytes / extent).max(1), usize::from).clamp(1, extent);
-        let block =
-            |layout| self.ferry.engine().zeroed(crate::Memory::Device, dense(layout, axis, steps)?.bytes());
-        let slot = |_| {
-            Ok(Slot {
-                blocks: Arc::new([block(&layouts[0])?, block(&layouts[1])?]),
-                computed: None,
-                downloaded: None,
-            })
-        };
-        let mut slots = (0..extent.div_ceil(steps).min(DEPTH)).map(slot).collect::<Result<Vec<_>>>()?;
+        let sizes = [dense(&layouts[0], axis, steps)?.bytes(), dense(&layouts[1], axis, steps)?.bytes()];
+        let mut slots = self.slots(extent.div_ceil(steps).min(DEPTH), sizes)?;
         let [up, down] = match self.helpers.get() {
             Some(helpers) => &**helpers,
             None => {
@@ -111,6 +119,8 @@ impl<'a> Queue<'a> {
                 &**self.helpers.get_or_init(|| helpers)
             }
         };
+
+        up.wait_for(&self.record()?)?;
 
         let mut rest = Some(output);
         let mut queue_chunk = |slot: &mut Slot, range: Range<usize>| {
@@ -147,23 +157,14 @@ impl<'a> Queue<'a> {
             Ok(())
         };
         let mut last = 0;
-        let queued = (0..extent).step_by(steps).enumerate().try_for_each(|(number, start)| {
+        (0..extent).step_by(steps).enumerate().try_for_each(|(number, start)| {
             let range = start..extent.min(start + steps);
             last = number % DEPTH;
             queue_chunk(&mut slots[last], range.clone())
                 .map_err(|error: Error| error.within(format!("chunk {number} ({range:?}) of the pipeline")))
-        });
-        let ended = queued.and_then(|()| {
-            slots[last].downloaded.iter().try_for_each(|event| self.wait_for(event))?;
-            self.lane().release_later(
-                slots.iter().map(|slot| slot.blocks.clone() as _).collect(),
-                self.scope.leftovers.clone(),
-            )
-        });
-        if ended.is_err() {
-            // After a failure no event can be trusted to cover the blocks, so they stay until the scope ends.
-            slots.iter().for_each(|slot| self.keep(slot.blocks.clone()));
-        }
-        ended
+        })?;
+        slots[last].downloaded.iter().try_for_each(|event| self.wait_for(event))?;
+        self.chunks.set(slots.into_iter().map(|slot| slot.blocks).collect());
+        Ok(())
     }
 }

@@ -157,7 +157,7 @@ impl Builder<'_> {
         let (flat_count, count) = (flats.len() as u32, firsts.len() as u32);
         let (flats, walks) = (on_device + at_flats, on_device + at_walks);
         let params = batch::Params {
-            bell: self.bell(doorbell, grid, true),
+            bell: self.bell(doorbell, grid),
             firsts: on_device,
             flats,
             walks,

@@ -10,7 +10,7 @@ pub const STREAMING_BYTES: usize = 32 << 20;
 /// Steps of each axis in a block of a transposition, whose cache lines all stay in the first level.
 const BLOCK: usize = 32;
 /// How many scattered runs ahead their cache lines are asked for.
-const AHEAD: usize = 32;
+const AHEAD: usize = 64;
 
 /// # Safety
 /// Both sides are valid host memory that nobody else uses meanwhile, and any index lists are checked.

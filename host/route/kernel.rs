@@ -68,8 +68,8 @@ impl Doorbell {
         Ok(Self { flag: engine.pools.pinned.holding(&[0u64])?, count: engine.zeroed(Memory::Device, 8)? })
     }
 
-    pub(super) fn bell(&self, publishes: bool) -> Bell {
-        Bell { flag: self.flag.device(), count: self.count.device(), publishes: publishes.into() }
+    pub(super) fn bell(&self) -> Bell {
+        Bell { flag: self.flag.device(), count: self.count.device() }
     }
 
     fn flag(&self) -> Flag {
@@ -89,24 +89,24 @@ impl Doorbell {
 
 impl Builder<'_> {
     /// The bell for the program's last kernel.
-    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid, writes_host: bool) -> Bell {
+    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid) -> Bell {
         let doorbell = doorbell.filter(|_| grid.blocks <= Doorbell::MOST_BLOCKS);
         self.program.rings = doorbell.is_some();
-        doorbell
-            .map(|doorbell| doorbell.bell(writes_host || !self.program.reports.is_empty()))
-            .unwrap_or_default()
+        doorbell.map(Doorbell::bell).unwrap_or_default()
     }
 
     /// Sees to the index lists. Returns where each side's bad indices are reported, and the copy's veto.
     fn guard_picks(&mut self, transfer: &mut Transfer) -> Result<([usize; 2], usize)> {
         let (mut reports, mut veto, count) = ([0; 2], 0, transfer.axes[0].extent);
+        let written = transfer.reach(End::Dst);
         for end in End::BOTH {
             let Some(pick) = &mut transfer.sides[end].pick else { continue };
-            if pick.host != 0 && !pick.stored && count > MOST_MAPPED_INDICES {
-                let bytes = count * pick.kind.size();
-                let copy = self.temporary(Memory::Device, bytes)?.address();
-                self.push(Op::Copy(Dma::flat([pick.host, copy], [true, false], bytes)));
-                pick.device = copy;
+            let (on_host, bytes) = (pick.host != 0, count * pick.kind.size());
+            let list = if on_host { pick.host } else { pick.device };
+            let overwritten = list < written.end && written.start < list + bytes;
+            if overwritten || on_host && !pick.stored && count > MOST_MAPPED_INDICES {
+                pick.device = self.temporary(Memory::Device, bytes)?.address();
+                self.push(Op::Copy(Dma::flat([list, pick.device], [on_host, false], bytes)));
             }
             if pick.checked {
                 continue;
@@ -160,11 +160,10 @@ impl Builder<'_> {
         doorbell: Option<&Doorbell>,
     ) {
         let Engine { kernels, profile, .. } = self.engine;
-        let writes_host = transfer.sides[End::Dst].memory.is_host();
         if plan::suits_tiles(&transfer) {
             let (params, grid) =
                 plan::tiling(&transfer, plan::budget_for(&transfer, 4, &self.options), &profile.machine);
-            let bell = self.bell(doorbell, grid, writes_host);
+            let bell = self.bell(doorbell, grid);
             return self.push(kernels.tiles.op(grid, tiles::Params { bell, ..params }));
         }
         transfer.simplify(plan::leading_end(&transfer));
@@ -178,7 +177,7 @@ impl Builder<'_> {
                 &self.options,
             );
             let grid = plan::grid(part.runs() * columns.count, budget, &profile.machine);
-            let bell = self.bell(doorbell, grid, writes_host);
+            let bell = self.bell(doorbell, grid);
             self.push(match (columns.width, part.axes.len()) {
                 (0, _) => {
                     kernels.slots.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })

@@ -16,15 +16,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// Segments in a ring.
-const SLOTS: usize = 8;
-/// A ring of the largest segments takes 16 MiB.
-const LARGEST_SEGMENT: usize = 2 << 20;
+const SLOTS: usize = 7;
+/// A ring of the largest segments takes 28 MiB, and rides out a thread that stalls for half a millisecond.
+const LARGEST_SEGMENT: usize = 4 << 20;
 /// A smaller segment crosses the link faster than the driver takes it.
 const SMALLEST_SEGMENT: usize = 256 << 10;
+/// Segments in a transfer, between those two sizes. The first or last overlaps nothing.
+const SEGMENTS: usize = 8;
 /// What a segment shrinks to when pinned memory is short.
 const SCARCE_SEGMENT: usize = 16 << 10;
-/// Transfers that can stage at once; others wait for a ring.
-const MOST_RINGS: usize = 3;
+/// Transfers that can stage at once, as one each way; others wait for a ring.
+const MOST_RINGS: usize = 2;
 const SMALLEST_PART: usize = 16 << 10;
 /// Runs from this length on are copied at the speed of memory.
 const LONG_RUN: usize = 4096;
@@ -34,6 +36,8 @@ const ENOUGH_HELPERS: usize = 4;
 
 struct Ring {
     block: Block,
+    /// Bytes in a slot.
+    segment: usize,
     stream: Arc<dyn Stream>,
 }
 
@@ -48,7 +52,7 @@ impl Ring {
                 result => break result?,
             }
         };
-        Ok(Self { block, stream: engine.backend.stream(false)? })
+        Ok(Self { block, segment, stream: engine.backend.stream(false)? })
     }
 }
 
@@ -249,7 +253,7 @@ pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Re
     let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
     let threads = plan::staging_threads(&transfer, &engine.profile);
-    let segment_bytes = (bytes / 8).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.block.bytes / SLOTS);
+    let segment_bytes = (bytes / SEGMENTS).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.segment);
     let job = Job {
         ring,
         host,

@@ -38,21 +38,34 @@ impl Worker {
         Some((sender, thread::Builder::new().name("cuferry-worker".into()).spawn(run).ok()?))
     }
 
+    fn is_this_thread(&self) -> bool {
+        self.thread
+            .get()
+            .into_iter()
+            .flatten()
+            .any(|(_, thread)| thread.thread().id() == thread::current().id())
+    }
+
     pub fn is_idle(&self) -> bool {
         *self.backlog.0.lock() == 0
     }
 
-    /// Waits until every job has run and been dropped.
+    /// Waits until every job has run and been dropped. A job that calls this must be the last, and does not
+    /// wait for itself.
     pub fn drain(&self) {
+        if self.is_this_thread() {
+            return;
+        }
         self.backlog.1.wait_while(&mut self.backlog.0.lock(), |left| *left > 0);
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        let is_this_thread = self.is_this_thread();
         if let Some((jobs, thread)) = self.thread.take().flatten() {
             drop(jobs);
-            if thread.thread().id() != thread::current().id() {
+            if !is_this_thread {
                 // The thread catches its jobs' panics, so there is none to pass on.
                 let _ = thread.join();
             }

@@ -9,6 +9,7 @@ crate::on_each_backend!(
     bad_indices_on_the_host_are_refused_before_anything_moves,
     bad_indices_on_the_device_are_reported_by_the_wait,
     indices_that_earlier_work_produces_need_no_round_trip,
+    a_list_inside_the_destination_is_read_first,
     the_check_for_repeats_can_be_skipped_but_not_the_range,
 );
 
@@ -118,5 +119,23 @@ fn the_check_for_repeats_can_be_skipped_but_not_the_range(ferry: &Ferry) -> Resu
     let result = ferry.copy_with(&src, picked, Route::Kernel);
     assert_eq!(result.unwrap_err().root(), &Error::IndexRange { position: 1, index: 2, rows: 2 });
     assert_eq!(dst.as_slice()?, [0, 5, 0]);
+    Ok(())
+}
+
+fn a_list_inside_the_destination_is_read_first(ferry: &Ferry) -> Result<()> {
+    const ROWS: u32 = 4096;
+    let table = ferry.pinned_from(&(0..2 * ROWS).rev().collect::<Vec<_>>())?.reshape(&[ROWS as usize, 2])?;
+    let list: Vec<_> = (0..2 * ROWS).map(|i| i * 7 % ROWS).collect();
+    let expected = ferry.to_vec(table.view().rows(&list[..ROWS as usize]))?;
+    for route in [Route::Kernel, Route::Staged] {
+        let mut buffer = ferry.device_from(&list)?;
+        let all = buffer.view_mut().shared();
+        ferry.copy_with(
+            table.view().rows(all.slice(0, ..ROWS as usize)?),
+            all.reshape(table.shape())?,
+            route,
+        )?;
+        assert!(ferry.to_vec(all)? == expected, "{route}");
+    }
     Ok(())
 }

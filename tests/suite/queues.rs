@@ -2,9 +2,13 @@
 
 use crate::common::{Gate, MIB, pattern, reopen};
 use cuferry::Memory::{Device, Pageable, Pinned};
-use cuferry::{Config, Error, Ferry, Memory, Pipeline, Result, Route, View, ViewMut};
+use cuferry::{Config, Error, Ferry, Memory, Pending, Pipeline, Result, Route, View, ViewMut};
 use futures_lite::future;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Wake};
+use std::time::Duration;
 
 crate::on_each_backend!(
     a_slice_of_pinned_memory_stays_asynchronous,
@@ -16,6 +20,8 @@ crate::on_each_backend!(
     a_handle_can_be_polled_awaited_dropped_or_forgotten,
     a_pipeline_streams_more_than_the_device_holds,
     a_pipeline_returns_while_its_chunks_are_in_flight,
+    a_pipeline_follows_the_queues_earlier_steps,
+    a_waker_may_drop_its_handle,
     a_panic_in_a_pipeline_names_its_chunk,
     eight_threads_make_100_000_transfers,
 );
@@ -262,5 +268,46 @@ fn eight_threads_make_100_000_transfers(ferry: &Ferry) -> Result<()> {
     })?;
     ferry.trim();
     assert_eq!(Memory::ALL.map(|memory| ferry.usage(memory).held), [0; 4]);
+    Ok(())
+}
+
+fn a_pipeline_follows_the_queues_earlier_steps(ferry: &Ferry) -> Result<()> {
+    let (mut input, mut outputs) = (ferry.pinned::<u8>(&[64])?, [[0u8; 64]; 2]);
+    let (gate, sevens) = (Gate::new(ferry)?, ferry.device_from(&[7u8; 64][..])?);
+    let first = input.as_mut_slice()?.as_mut_ptr();
+    ferry.scope(|queue| {
+        gate.delay(queue)?;
+        // SAFETY: as another library's work on the same stream would, this step writes the input before the
+        // pipelines read it.
+        queue.copy(&sevens, unsafe { std::slice::from_raw_parts_mut(first, 64) })?;
+        let mut copies = outputs.iter_mut().map(|output| ViewMut::from(&mut output[..]));
+        copies.try_for_each(|output| {
+            queue.pipeline(input.view(), output, 0, |chunk| queue.copy(chunk.input, chunk.output))
+        })
+    })?;
+    assert_eq!(outputs, [[7; 64]; 2]);
+    Ok(())
+}
+
+fn a_waker_may_drop_its_handle(ferry: &Ferry) -> Result<()> {
+    struct Task(Mutex<Option<Pending<()>>>, mpsc::Sender<()>);
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            drop(self.0.lock().unwrap().take());
+            self.1.send(()).unwrap();
+        }
+    }
+
+    let (gate, (sender, dropped)) = (Gate::new(ferry)?, mpsc::channel());
+    let task = Arc::new(Task(Mutex::new(Some(ferry.start((), |queue, ()| gate.close(queue)))), sender));
+    let waker = task.clone().into();
+    assert!(
+        Pin::new(task.0.lock().unwrap().as_mut().unwrap())
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    gate.release();
+    assert_eq!(dropped.recv_timeout(Duration::from_secs(60)), Ok(()));
     Ok(())
 }

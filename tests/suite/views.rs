@@ -80,6 +80,7 @@ fn bad_derivations_name_their_numbers() -> Result<()> {
         Layout::strided(4, &[3], &[4], 4, 15),
         Err(Error::OutOfBounds { start: 4, end: 16, bytes: 15 })
     );
+    assert_eq!(Layout::strided(0, &[0, 4], &[0, isize::MAX], 1, 0)?.strides(), [4, 1]);
     assert!(layout.index(0, usize::MAX).is_err() && Layout::dense(&[usize::MAX, 2], 1).is_err());
     Ok(())
 }

@@ -14,8 +14,6 @@ pub struct Bell {
     pub flag: usize,
     /// A `u64` in device memory that counts finished blocks; 0 before and after.
     pub count: usize,
-    /// Not 0 if the kernel writes host memory, which the host must see before the flag.
-    pub publishes: u32,
 }
 
 impl Bell {
@@ -35,11 +33,7 @@ impl Bell {
         unsafe {
             if others == 0 || arch::fetch_add(self.count, 1) == others {
                 arch::store_relaxed(self.count, 0);
-                if self.publishes != 0 {
-                    arch::fence_system()
-                } else {
-                    arch::fence_device()
-                }
+                arch::fence_system();
                 arch::store_relaxed(self.flag, 1);
             }
         }

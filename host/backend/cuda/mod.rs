@@ -58,6 +58,7 @@ impl Context {
 
 pub struct Cuda {
     info: DeviceInfo,
+    ordinal: usize,
     context: Arc<Context>,
 }
 
@@ -141,7 +142,7 @@ impl Cuda {
             pci: Some(pci),
             numa_node: node.ok().and_then(|text| text.trim().parse().ok()),
         };
-        Ok(Self { info, context: Arc::new(context) })
+        Ok(Self { info, ordinal: device.as_raw() as usize, context: Arc::new(context) })
     }
 
     /// Wraps a stream of the caller's, and never destroys it.
@@ -154,17 +155,19 @@ impl Cuda {
 
     /// The kind and device address of `bytes` bytes at `address`, which is not empty.
     pub fn classify(&self, address: usize, bytes: usize) -> Result<(Memory, usize)> {
-        // Context, memory type, device address, and the start and size of the allocation.
-        const NAMES: [i32; 5] = [1, 2, 3, 11, 12];
-        let mut values = [0u64; 5];
+        // Context, memory type, device address, the start and size of the allocation, and its device.
+        const NAMES: [i32; 6] = [1, 2, 3, 11, 12, 9];
+        let mut values = [0u64; 6];
         let slots = values.each_mut().map(std::ptr::from_mut);
         // SAFETY: each slot has room for its attribute. Memory that CUDA does not know gives zeros.
-        let query = || unsafe { driver::pointer_attributes(5, NAMES.as_ptr(), slots.as_ptr(), address) };
+        let query = || unsafe { driver::pointer_attributes(6, NAMES.as_ptr(), slots.as_ptr(), address) };
         self.context.enter(query)?;
-        let [context, kind, device, start, size] = values.map(|value| value as usize);
+        let [context, kind, device, start, size, ordinal] = values.map(|value| value as usize);
         match kind {
             // Memory from a stream-ordered pool has no context.
-            2 if context != 0 && context != self.context.handle => Err(Error::ForeignMemory { address }),
+            2 if ordinal != self.ordinal || context != 0 && context != self.context.handle => {
+                Err(Error::ForeignMemory { address })
+            }
             2 => Ok((Memory::Device, address)),
             1 if device != 0
                 && [address, device]
