@@ -47,16 +47,18 @@ fn direction(ferry: &Ferry, memory: [Memory; 2]) -> Result<(DmaCosts, KernelCost
     const BOTH: [Route; 2] = [Route::Dma, Route::Kernel];
     let [dma_latency, kernel_latency] = micros(ferry, flat(memory, SMALL), BOTH)?;
     let [dma_large, kernel_large] = micros(ferry, flat(memory, LARGE), BOTH)?;
-    // The host side is the scattered one, or within the device the source.
-    let scattered = |spec: fn(SideSpec) -> SideSpec, elem, count| {
+    let case = |end: usize, spec: fn(SideSpec) -> SideSpec, elem, count| {
         let mut sides = memory.map(SideSpec::from);
-        let end = usize::from(memory[1].is_host());
         sides[end] = spec(sides[end].clone());
         let [src, dst] = sides;
         Case::new("", elem, &[count], src, dst)
     };
-    let [dma_runs, kernel_runs] = micros(ferry, scattered(|side| side.strided(0, &[256]), 4, RUNS), BOTH)?;
-    let [batch] = micros(ferry, scattered(|side| side.random_rows(16 * PIECES), 1024, PIECES), [Route::Dma])?;
+    // Each cost is measured where nothing else adds to it: DMA's rows on the device, a kernel's on the host.
+    let (host, apart) = (usize::from(memory[1].is_host()), |side: SideSpec| side.strided(0, &[128]));
+    let [dma_runs] = micros(ferry, case(1 - host, apart, 16, RUNS), [Route::Dma])?;
+    let [kernel_runs] = micros(ferry, case(host, apart, 16, RUNS), [Route::Kernel])?;
+    let [batch] =
+        micros(ferry, case(host, |side| side.random_rows(16 * PIECES), 1024, PIECES), [Route::Dma])?;
     let [pageable] = micros(
         ferry,
         flat(memory.map(|memory| if memory == Pinned { Pageable } else { memory }), LARGE),

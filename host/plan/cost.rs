@@ -272,7 +272,7 @@ impl Staged {
 pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> usize {
     match Staged::of(transfer, profile) {
         Ok(staged) if !staged.is_for_one_thread(profile) => {
-            (2 + (2.5 * staged.alone / staged.link) as usize).min(profile.machine.threads)
+            (2 + (3.0 * staged.alone / staged.link) as usize).min(profile.machine.threads)
         }
         _ => 1,
     }

@@ -9,9 +9,9 @@ use cuferry_gpu::walk::{Columns, Ends, ITEMS_PER_THREAD, Lead, Picks, Walk};
 pub use tiles::{suits as suits_tiles, tiling};
 
 /// Blocks that fill the link with 16-byte accesses.
-pub const LINK_BLOCKS: u32 = 8;
+const LINK_BLOCKS: u32 = 8;
 /// A copy between host and device of at least this many bytes lasts long enough to be worth confining.
-const LONG: usize = 4 << 20;
+pub const LONG: usize = 4 << 20;
 /// The largest block that every kernel's registers allow.
 const LARGE_BLOCK: u32 = 512;
 /// A block on the CPU back end, where each thread is a coroutine.

@@ -13,7 +13,7 @@ use cuferry_gpu::walk::MAX_BYTES;
 use cuferry_gpu::{Deadline, Flag};
 use std::sync::Arc;
 
-/// Longer index lists are copied to the device first, rather than read over the link by each row.
+/// Longer index lists, and those of a long copy, are copied to the device first, rather than read over the link by each row.
 const MOST_MAPPED_INDICES: usize = 2048;
 
 /// The built-in kernels, all loaded before the first is launched.
@@ -98,13 +98,13 @@ impl Builder<'_> {
     /// Sees to the index lists. Returns where each side's bad indices are reported, and the copy's veto.
     fn guard_picks(&mut self, transfer: &mut Transfer) -> Result<([usize; 2], usize)> {
         let (mut reports, mut veto, count) = ([0; 2], 0, transfer.axes[0].extent);
-        let written = transfer.reach(End::Dst);
+        let (written, long) = (transfer.reach(End::Dst), transfer.bytes() >= plan::LONG);
         for end in End::BOTH {
             let Some(pick) = &mut transfer.sides[end].pick else { continue };
             let (on_host, bytes) = (pick.host != 0, count * pick.kind.size());
             let list = if on_host { pick.host } else { pick.device };
             let overwritten = list < written.end && written.start < list + bytes;
-            if overwritten || on_host && !pick.stored && count > MOST_MAPPED_INDICES {
+            if overwritten || on_host && !pick.stored && (count > MOST_MAPPED_INDICES || long) {
                 pick.device = self.temporary(Memory::Device, bytes)?.address();
                 self.push(Op::Copy(Dma::flat([list, pick.device], [on_host, false], bytes)));
             }

@@ -22,7 +22,7 @@ const LARGEST_SEGMENT: usize = 4 << 20;
 /// A smaller segment crosses the link faster than the driver takes it.
 const SMALLEST_SEGMENT: usize = 256 << 10;
 /// Segments in a transfer, between those two sizes. The first or last overlaps nothing.
-const SEGMENTS: usize = 8;
+const SEGMENTS: usize = 16;
 /// What a segment shrinks to when pinned memory is short.
 const SCARCE_SEGMENT: usize = 16 << 10;
 /// Transfers that can stage at once, as one each way; others wait for a ring.
@@ -253,7 +253,9 @@ pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Re
     let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
     let threads = plan::staging_threads(&transfer, &engine.profile);
-    let segment_bytes = (bytes / SEGMENTS).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.segment);
+    // Short runs leave their lines in the cores' caches, which a ring of fewer, larger segments reuses later.
+    let segments = if transfer.stretch(host) >= LONG_RUN { SEGMENTS } else { SEGMENTS / 2 };
+    let segment_bytes = (bytes / segments).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.segment);
     let job = Job {
         ring,
         host,
