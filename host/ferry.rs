@@ -135,6 +135,10 @@ impl Ferry {
     pub fn buffer_from<'a, T: Pod>(&self, memory: Memory, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         let src = src.operand();
         let mut buffer = self.buffer(memory, &src.shape()?)?;
+        if memory == Memory::Pageable {
+            // All of it is about to be written, and faulting in small pages would take longer than the copy.
+            memory::prefer_huge_pages(buffer.view().as_ptr() as usize, buffer.view().layout().bytes());
+        }
         // SAFETY: `src` is borrowed for the whole call, and the buffer is ours.
         unsafe { self.copy_operands([&src, &memory::Sealed::operand(&mut buffer)], Options::default()) }?;
         Ok(buffer)

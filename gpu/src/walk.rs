@@ -107,7 +107,7 @@ impl Picks {
             // SAFETY: positions are below the outer extent, and the caller vouches for that many indices.
             unroll!(i < 4, { rows[i] = unsafe { self.kind.read(self.list, rows[i]) } as usize });
             unroll!(i < 4, {
-                if rows[i] >= self.rows {
+                if live[i] && rows[i] >= self.rows {
                     live[i] = false;
                     // SAFETY: the caller vouches for `report`.
                     unsafe { self.complain(positions[i], rows[i] as i64) };
@@ -127,6 +127,8 @@ pub struct Walk<const N: usize> {
     /// Bytes in a column, or 0 for slots.
     width: u32,
     items: u32,
+    /// Idle items at the start, which put each warp's first word on a line of a contiguous host side.
+    skew: u32,
     lead: Lead,
     columns: Divisor,
     ends: Ends,
@@ -193,11 +195,18 @@ impl<const N: usize> Walk<N> {
             }
         });
         let columns = Columns::choose(run, bits, lead);
+        let skew = match (columns.width, columns.lead) {
+            (0, _) | (_, Lead::Neither) => 0,
+            (width, lead) => {
+                ((if lead == Lead::Source { src } else { dst } % LINE) >> width.trailing_zeros()) as u32
+            }
+        };
         Self {
             base: Pair { src, dst },
             run: run as u32,
             width: columns.width as u32,
-            items: runs * columns.count as u32,
+            items: skew + runs * columns.count as u32,
+            skew,
             lead: columns.lead,
             columns: Divisor::new(columns.count as u32),
             ends: Ends::new(reach.0, reach.1),
@@ -230,8 +239,8 @@ impl<const N: usize> Walk<N> {
         let (mut at, mut columns, mut live) = ([self.base; DEPTH], [0; DEPTH], [false; DEPTH]);
         let mut rest = [0; DEPTH];
         unroll!(i < 4, {
-            live[i] = items[i] < self.items();
-            (rest[i], columns[i]) = self.columns.split(if live[i] { items[i] } else { items[0] });
+            live[i] = items[i] >= self.skew && items[i] < self.items;
+            (rest[i], columns[i]) = self.columns.split(if live[i] { items[i] - self.skew } else { 0 });
         });
         self.inner.locate(&mut rest, &mut at);
         // SAFETY: what is left of an item number is below the outer extent.
@@ -241,7 +250,7 @@ impl<const N: usize> Walk<N> {
         (at, columns, live)
     }
 
-    /// Copies some items of a walk in words. The first item is in range.
+    /// Copies some items of a walk in words.
     #[inline(always)]
     pub(crate) unsafe fn words(&self, items: [u32; DEPTH]) {
         // SAFETY: the caller vouches for the index lists.
@@ -281,7 +290,7 @@ impl<const N: usize> Walk<N> {
         }
     }
 
-    /// Copies some items of a walk in slots. The first item is in range.
+    /// Copies some items of a walk in slots.
     #[inline(always)]
     pub(crate) unsafe fn slots(&self, items: [u32; DEPTH]) {
         // SAFETY: the caller vouches for the index lists.
@@ -295,7 +304,7 @@ impl<const N: usize> Walk<N> {
         unsafe { slot::transfer::<false>(self.ends, slots) };
     }
 
-    /// Copies some items, of either kind. The first item is in range.
+    /// Copies some items, of either kind.
     #[inline(always)]
     pub(crate) unsafe fn either(&self, items: [u32; DEPTH]) {
         // SAFETY: the caller vouches for the walk.

@@ -47,6 +47,14 @@ impl Pages {
     }
 }
 
+/// Asks for huge pages for the whole ones within a range of ours that has not been touched yet.
+pub fn prefer_huge_pages(address: usize, bytes: usize) {
+    let (start, end) = (address.next_multiple_of(HUGE), (address + bytes) / HUGE * HUGE);
+    if start < end {
+        advise(start, end - start, None);
+    }
+}
+
 /// States preferences; the memory works the same where the system declines them.
 #[cfg(target_os = "linux")]
 fn advise(address: usize, bytes: usize, node: Option<u32>) {

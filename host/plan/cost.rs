@@ -25,7 +25,8 @@ const TRANSLATION: (f64, f64) = (20.0, 5.0);
 const HEADER: f64 = 24.0;
 /// A table larger than this does not stay in the GPU's translation cache.
 const TRANSLATION_REACH: f64 = 256e6;
-/// What picked rows cost a thread, in the bytes that it could stream meanwhile: for each row, and each byte.
+/// What scattered rows cost a thread, in the bytes that it could stream meanwhile: for each picked row, and
+/// for each byte.
 const PICKING: (f64, f64) = (100.0, 2.4);
 
 pub fn at_rate(bytes: f64, gb_per_s: f64) -> f64 {
@@ -102,7 +103,9 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     let (shape, runs) = (dma::shape(transfer, profile.machine.max_pitch)?, transfer.runs() as f64);
     let more_calls = (shape.calls - 1) as f64;
     if pageable {
-        return Ok(costs.latency_us * shape.calls as f64 + bytes + runs * PAGEABLE_ROW_US);
+        // Each download waits for its own bytes.
+        let each = if transfer.host_end() == Some(End::Src) { CALL_US } else { costs.latency_us };
+        return Ok(costs.latency_us + more_calls * each + bytes + runs * PAGEABLE_ROW_US);
     }
     let calls = match shape.is_batch() && profile.machine.batch_copies {
         true => BATCH_US + more_calls * costs.piece_us,
@@ -114,7 +117,7 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
             // Rows that write only part of a word on the device, or of a cache line on the host, take longer.
             let passes = match host {
                 End::Src if transfer.run < 16 => 2.0,
-                End::Dst if transfer.run >= 64 && !(side.bits | transfer.run).is_multiple_of(64) => 2.8,
+                End::Dst if transfer.run >= 64 && !(side.bits | transfer.run).is_multiple_of(64) => 3.5,
                 _ => 1.0,
             };
             // The engine translates ahead of its rows, unless each needs a translation of its own.
@@ -155,9 +158,12 @@ fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> f64 {
     }
     let payload = if host == End::Src { side.blocks(32) * 32.0 } else { transfer.bytes() as f64 };
     let bus = at_rate(payload + requests * HEADER, costs.gb_per_s * (1.0 + HEADER / 128.0));
-    let shuffled = transfer.sides[host].pick.is_some() && side.stretches * side.pitch > TRANSLATION_REACH;
-    let translations =
-        if shuffled { side.stretches } else { side.blocks(TRANSLATED).min(side.stretches) } * TRANSLATION.1;
+    let table = if transfer.sides[host].pick.is_some() { side.stretches * side.pitch } else { 0.0 };
+    let translations = match table > TRANSLATION_REACH {
+        // In a much larger table, the page tables themselves miss the cache.
+        true => side.stretches * (table / (10.0 * TRANSLATION_REACH)).clamp(1.0, 4.0),
+        false => side.blocks(TRANSLATED).min(side.stretches),
+    } * TRANSLATION.1;
     // The host reads a partly written line from memory first, unless a neighbour just did.
     let merges =
         if host == End::Dst && side.is_ragged(64) && side.pitch > 128.0 { 2.0 * side.stretches } else { 0.0 };
@@ -209,10 +215,12 @@ fn by_pack(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
 /// One thread's time for the host sides of a transfer.
 fn on_one_thread(transfer: &Transfer, profile: &Profile) -> f64 {
     let side = |end: End| {
-        let bytes = Footprint::of(transfer, end).blocks(64) * 64.0;
+        let side = Footprint::of(transfer, end);
+        let bytes = side.blocks(64) * 64.0;
         match transfer.sides[end] {
             Side { memory: Memory::Device, .. } => 0.0,
             Side { pick: Some(_), .. } => transfer.axes[0].extent as f64 * PICKING.0 + bytes * PICKING.1,
+            _ if side.stretch < 4096 && side.pitch >= 256.0 => bytes * PICKING.1,
             _ => bytes,
         }
     };

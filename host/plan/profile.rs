@@ -120,7 +120,7 @@ impl Default for Profile {
             },
             kernel: Ways {
                 up: kernel(10.1, 51.0, 1.5),
-                down: kernel(9.3, 52.0, 1.5),
+                down: kernel(9.3, 52.0, 1.25),
                 within: kernel(9.5, 1400.0, 0.012),
             },
             cpu: CpuCosts { thread_gb_per_s: 11.0, total_gb_per_s: 110.0, run_ns: 0.8, wake_us: 15.0 },

@@ -9,6 +9,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub const STREAMING_BYTES: usize = 32 << 20;
 /// Steps of each axis in a block of a transposition, whose cache lines all stay in the first level.
 const BLOCK: usize = 32;
+/// The hardware does not prefetch runs that are this far apart.
+const FAR: usize = 256;
 /// How many scattered runs ahead their cache lines are asked for.
 const AHEAD: usize = 64;
 
@@ -100,12 +102,12 @@ unsafe fn each_run(transfer: &Transfer, copy: impl Fn(usize, usize) + Copy) {
     let looped = |axis| Some(axis) != inner && Some(axis) != second;
     for number in 0..transfer.runs() / (a.extent * b.extent) {
         // SAFETY: exactly the caller's promise.
-        plane(unsafe { super::dma::addresses(transfer, number, looped) }, a, b, copy);
+        plane(unsafe { super::dma::addresses(transfer, number, looped) }, transfer.run, a, b, copy);
     }
 }
 
 #[inline(always)]
-fn plane(base: [usize; 2], a: Axis, b: Axis, copy: impl Fn(usize, usize) + Copy) {
+fn plane(base: [usize; 2], run: usize, a: Axis, b: Axis, copy: impl Fn(usize, usize) + Copy) {
     let at = |base: [usize; 2], axis: Axis, steps: usize| {
         End::BOTH.map(|end| base[end].wrapping_add_signed(steps as isize * axis.stride[end]))
     };
@@ -117,6 +119,17 @@ fn plane(base: [usize; 2], a: Axis, b: Axis, copy: impl Fn(usize, usize) + Copy)
         (_, true) => (a, b, BLOCK),
         _ => (a, b, b.extent),
     };
+    let far =
+        End::BOTH.into_iter().find(|&end| b.stride[end].unsigned_abs() >= FAR).filter(|_| block == b.extent);
+    if let Some(end) = far {
+        let lines = (0..a.extent).map(|i| at(base, a, i));
+        return prefetching(
+            lines.flat_map(|line| (0..b.extent).map(move |j| at(line, b, j))),
+            end,
+            run,
+            copy,
+        );
+    }
     for first in (0..b.extent).step_by(block) {
         for i in 0..a.extent {
             let line = at(at(base, a, i), b, first);
@@ -134,22 +147,33 @@ fn plane(base: [usize; 2], a: Axis, b: Axis, copy: impl Fn(usize, usize) + Copy)
 /// As [`each_run`].
 #[inline(always)]
 unsafe fn each_picked_run(transfer: &Transfer, copy: impl Fn(usize, usize)) {
-    let (Axis { extent, stride }, sides, lines) = (transfer.axes[0], transfer.sides, transfer.run.min(512));
+    let (Axis { extent, stride }, sides) = (transfer.axes[0], transfer.sides);
     let at = |end: End, step| {
         // SAFETY: a list has an entry for each step of axis 0.
         let row = sides[end].pick.map_or(step, |pick| unsafe { pick.row(step) });
         sides[end].address.wrapping_add_signed(row as isize * stride[end])
     };
-    let (scattered, ahead) = (if sides[End::Src].pick.is_some() { End::Src } else { End::Dst }, AHEAD);
-    for step in 0..extent + ahead {
-        if step < extent {
-            let start = at(scattered, step);
-            (start & !63..start + lines).step_by(64).for_each(machine::prefetch);
-        }
-        if let Some(step) = step.checked_sub(ahead) {
-            copy(at(End::Src, step), at(End::Dst, step));
-        }
-    }
+    let scattered = if sides[End::Src].pick.is_some() { End::Src } else { End::Dst };
+    prefetching((0..extent).map(|step| End::BOTH.map(|end| at(end, step))), scattered, transfer.run, copy);
+}
+
+/// Copies runs, asking for the cache lines of their `scattered` end well before their turn.
+#[inline(always)]
+fn prefetching(
+    runs: impl Iterator<Item = [usize; 2]> + Clone,
+    scattered: End,
+    run: usize,
+    copy: impl Fn(usize, usize),
+) {
+    let ask = |at: [usize; 2]| {
+        (at[scattered] & !63..at[scattered] + run.min(512)).step_by(64).for_each(machine::prefetch)
+    };
+    let mut later = runs.clone();
+    later.by_ref().take(AHEAD).for_each(ask);
+    runs.for_each(|[src, dst]| {
+        later.next().into_iter().for_each(ask);
+        copy(src, dst);
+    });
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -171,12 +171,9 @@ impl Builder<'_> {
         let doorbell = doorbell.filter(|_| parts.len() == 1);
         for part in parts.iter() {
             let columns = plan::columns(&part);
-            let budget = plan::budget_for(
-                &transfer,
-                if columns.width == 0 { 16 } else { columns.width },
-                &self.options,
-            );
-            let grid = plan::grid(part.runs() * columns.count, budget, &profile.machine);
+            let width = if columns.width == 0 { 16 } else { columns.width };
+            let budget = plan::budget_for(&transfer, width, &self.options);
+            let grid = plan::grid(part.runs() * columns.count + 128 / width, budget, &profile.machine);
             let bell = self.bell(doorbell, grid);
             self.push(match (columns.width, part.axes.len()) {
                 (0, _) => {

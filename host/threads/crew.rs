@@ -35,12 +35,15 @@ unsafe impl Sync for Job {}
 impl Job {
     /// Works as helper `number` of `1..=helpers`, after waking two more.
     fn help(self: Arc<Self>, number: usize, helpers: usize) {
+        // Waking a thread is slow, so it is done where the caller does not wait for it.
+        for next in
+            (2 * number..=helpers).take(2).filter(|_| self.inside.load(Ordering::Relaxed) & CLOSED == 0)
+        {
+            let job = self.clone();
+            rayon::spawn(move || job.help(next, helpers));
+        }
         let enter = |inside: usize| (inside & CLOSED == 0).then_some(inside + 1);
         if self.inside.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
-            for next in 2 * number + 1..=(2 * number + 2).min(helpers) {
-                let job = self.clone();
-                rayon::spawn(move || job.help(next, helpers));
-            }
             // SAFETY: `Closing` keeps the closure's frame alive while this helper is counted.
             if catch_unwind(AssertUnwindSafe(|| unsafe { (*self.work)(false) })).is_err() {
                 self.panicked.store(true, Ordering::Relaxed);
@@ -108,10 +111,8 @@ impl Crew {
         let job =
             Arc::new(Job { work: erased, inside: AtomicUsize::new(0), panicked: AtomicBool::new(false) });
         let closing = Closing(&job);
-        for number in 1..=helpers.min(2) {
-            let job = job.clone();
-            pool.spawn(move || job.help(number, helpers));
-        }
+        let first = job.clone();
+        pool.spawn(move || first.help(1, helpers));
         work(true);
         drop(closing);
         assert!(!job.panicked.load(Ordering::Relaxed), "a helper thread panicked");
