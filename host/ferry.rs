@@ -5,9 +5,7 @@ use crate::engine::Engine;
 use crate::memory::{self, Loan, Operand, RawView, Registration};
 use crate::queue::{Label, Lane};
 use crate::route::{Builder, Scratch};
-use crate::{
-    Buffer, Config, DeviceInfo, Error, Explanation, Index, IndexList, Layout, MappedFile, Memory, Options,
-};
+use crate::{Buffer, Config, DeviceInfo, Error, Explanation, Layout, MappedFile, Memory, Options};
 use crate::{Profile, Result, Route, Shared, Source, Target, Usage, View, ViewMut};
 use bytemuck::Pod;
 use parking_lot::Mutex;
@@ -157,21 +155,6 @@ impl Ferry {
     /// The elements of `src`, in row-major order.
     pub fn to_vec<'a, T: Pod>(&self, src: impl Source<'a, T>) -> Result<Vec<T>> {
         self.buffer_from(Memory::Pageable, src)?.into_vec()
-    }
-
-    /// Examines row numbers once and stores them on both sides, for gathers and scatters that reuse them.
-    pub fn index_list<I: Index>(&self, indices: &[I]) -> Result<IndexList> {
-        let pools = &self.engine().pools;
-        let (host, device) = (pools.pinned.holding(indices)?, pools.device.take(size_of_val(indices))?);
-        let layout = *View::from(indices).layout();
-        // SAFETY: both blocks are ours and as long as the list.
-        unsafe {
-            self.copy(
-                View::<I>::from_parts(host.place(), layout),
-                ViewMut::from_parts(device.place(), layout),
-            )
-        }?;
-        Ok(IndexList::new(indices, host, device))
     }
 
     /// Pins a `Vec` in place. [`Buffer::into_vec`] gives it back; if pinning fails, it is dropped.

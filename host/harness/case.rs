@@ -212,6 +212,7 @@ impl Case {
             memory: memory[end],
             layout: layouts[end],
             picked: side.rows.map(|_| self.shape[0]),
+            sorted: side.index == Some(Picked::Random),
         });
         profile.explain(src, dst, in_place, options)
     }

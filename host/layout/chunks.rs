@@ -62,7 +62,7 @@ fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
     for end in End::BOTH {
         match &mut part.sides[end].pick {
             Some(pick) if level == 0 => {
-                pick.first += start;
+                (pick.first, pick.sorted) = (pick.first + start, None);
                 for address in [&mut pick.host, &mut pick.device].into_iter().filter(|address| **address != 0)
                 {
                     *address += start * pick.kind.size();

@@ -53,6 +53,8 @@ pub struct Pick {
     pub checked: bool,
     /// `device` is in device memory, and the list outlives any program that holds its owner.
     pub stored: bool,
+    /// Where the device has the whole list in rising order, and then each entry's position as a `u32`.
+    pub sorted: Option<[usize; 2]>,
     /// Repeats are an error.
     pub distinct: bool,
 }
@@ -155,6 +157,23 @@ impl Transfer {
     /// Whether some indices can only be checked when the copy's turn comes.
     pub fn has_unchecked_picks(&self) -> bool {
         self.sides.iter().any(|side| side.pick.is_some_and(|pick| !pick.checked))
+    }
+
+    /// The end whose rows a kernel can visit in rising order, which spares most address translations.
+    pub fn sortable_end(&self) -> Option<End> {
+        let host = self.host_end()?;
+        (self.sides[host].pick?.sorted.is_some() && self.sides[host.other()].pick.is_none()).then_some(host)
+    }
+
+    /// Reorders the rows so, if it can. Only a kernel can read the resulting lists.
+    pub fn sort_rows(&mut self) {
+        let Some(host) = self.sortable_end() else { return };
+        if let Some(pick @ Pick { sorted: Some([list, positions]), .. }) = self.sides[host].pick {
+            let sorted = Pick { host: 0, device: list, sorted: None, ..pick };
+            self.sides[host].pick = Some(sorted);
+            self.sides[host.other()].pick =
+                Some(Pick { device: positions, kind: IndexType::U32, rows: self.axes[0].extent, ..sorted });
+        }
     }
 
     /// The number of the first axis that may be reordered.

@@ -3,12 +3,15 @@
 use super::operand::Role;
 use super::{Block, Buffer, Loan, Operand, RawView, Sealed, Shared, Strided, View};
 use crate::layout::Pick;
-use crate::{Error, Memory, Result};
+use crate::{Error, Ferry, Memory, Result};
 use bytemuck::Pod;
 use cuferry_gpu::walk::IndexType;
 use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::sync::Arc;
+
+/// Positions are 32-bit numbers.
+const MOST_INDICES: usize = u32::MAX as usize;
 
 mod private {
     pub trait Kind {
@@ -104,27 +107,36 @@ pub unsafe fn check_list(pick: &mut Pick, count: usize) -> Result<()> {
 
 pub struct Stored {
     host: Block,
-    device: Block,
+    /// The list, the same in rising order, and the position of each of those.
+    _device: Buffer<u8>,
     summary: Summary,
     distinct: bool,
 }
 
-/// Indices that were examined once and lie on both the host and the device, from
-/// [`Ferry::index_list`](crate::Ferry::index_list). Every route can use them at no further cost.
+/// Indices that were checked and sorted once, and lie on both the host and the device. Every route uses
+/// them at no further cost, and a kernel visits host rows in rising order, which for short rows is several
+/// times as fast. [`Ferry::index_list`] makes one.
 #[derive(Clone)]
 pub struct IndexList(List);
 
-impl IndexList {
-    /// Both blocks hold `list`.
-    pub(crate) fn new<I: Index>(list: &[I], host: Block, device: Block) -> Self {
-        let view = RawView {
-            place: device.place(),
-            layout: super::view::row::<I>(list.len()),
-            loan: Loan::Borrowed,
+impl Ferry {
+    /// Prepares row numbers for gathers and scatters that use them more than once, or that are known early.
+    pub fn index_list<I: Index>(&self, list: &[I]) -> Result<IndexList> {
+        Error::limit("the number of indices", list.len(), 0, MOST_INDICES)?;
+        let mut order: Vec<(I, u32)> = list.iter().copied().zip(0..).collect();
+        order.sort_unstable();
+        let (sorted, positions): (Vec<I>, Vec<u32>) = order.into_iter().unzip();
+        let parts: [&[u8]; 3] =
+            [bytemuck::cast_slice(list), bytemuck::cast_slice(&sorted), bytemuck::cast_slice(&positions)];
+        let (host, device) = (self.engine().pools.pinned.holding(list)?, self.device_from(&parts.concat())?);
+        let view = RawView { layout: super::view::row::<I>(list.len()), ..device.view().raw };
+        let stored = Stored {
+            host,
+            _device: device,
+            summary: Summary::of(list),
+            distinct: sorted.is_sorted_by(|a, b| a < b),
         };
-        let summary = Summary::of(list);
-        let stored = Stored { host, device, summary, distinct: first_repeat(list, summary).is_none() };
-        Self(List { view, kind: I::KIND, stored: Some(Arc::new(stored)), trusted: false })
+        Ok(IndexList(List { view, kind: I::KIND, stored: Some(Arc::new(stored)), trusted: false }))
     }
 }
 
@@ -147,7 +159,7 @@ impl List {
         let &[count] = layout.shape() else {
             return Err(Error::Rank { what: "the index list", expected: 1, found: layout.shape().len() });
         };
-        Error::limit("the number of indices", count, 0, u32::MAX as usize)?;
+        Error::limit("the number of indices", count, 0, MOST_INDICES)?;
         layout.contiguous()?;
         self.view.aligned(self.kind.size())?;
         let side = place.seen_from(context)?.side(layout.offset());
@@ -157,12 +169,14 @@ impl List {
             kind: self.kind,
             rows,
             first: 0,
+            sorted: None,
             checked: count == 0,
             stored: self.stored.is_some(),
             distinct: destination,
         };
         if let Some(stored) = &self.stored {
-            (pick.host, pick.device) = (stored.host.address(), stored.device.address());
+            (pick.host, pick.sorted) =
+                (stored.host.address(), Some([1, 2].map(|part| pick.device + part * layout.bytes())));
             pick.checked = stored.summary.within(rows) && (stored.distinct || !destination);
         }
         match (pick.checked, pick.host != 0 && *loan == Loan::Borrowed) {

@@ -159,11 +159,14 @@ fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> f64 {
     let payload = if host == End::Src { side.blocks(32) * 32.0 } else { transfer.bytes() as f64 };
     let bus = at_rate(payload + requests * HEADER, costs.gb_per_s * (1.0 + HEADER / 128.0));
     let table = if transfer.sides[host].pick.is_some() { side.stretches * side.pitch } else { 0.0 };
-    let translations = match table > TRANSLATION_REACH {
-        // In a much larger table, the page tables themselves miss the cache.
-        true => side.stretches * (table / (10.0 * TRANSLATION_REACH)).clamp(1.0, 4.0),
-        false => side.blocks(TRANSLATED).min(side.stretches),
-    } * TRANSLATION.1;
+    let blocks = match (table > TRANSLATION_REACH, transfer.sortable_end().is_some()) {
+        (true, false) => side.stretches,
+        (true, true) => side.blocks(4 * TRANSLATED),
+        (false, _) => side.blocks(TRANSLATED),
+    };
+    // In a much larger table, the page tables themselves miss the cache.
+    let translations =
+        blocks.min(side.stretches) * TRANSLATION.1 * (table / (10.0 * TRANSLATION_REACH)).clamp(1.0, 4.0);
     // The host reads a partly written line from memory first, unless a neighbour just did.
     let merges =
         if host == End::Dst && side.is_ragged(64) && side.pitch > 128.0 { 2.0 * side.stretches } else { 0.0 };
@@ -276,13 +279,13 @@ impl Staged {
     }
 }
 
-/// The threads that keep the link busy during a staged transfer, the caller's included.
-pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> usize {
+/// One thread's time for a staged transfer, and the threads that keep the link busy, the caller's included.
+pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> (f64, usize) {
     match Staged::of(transfer, profile) {
         Ok(staged) if !staged.is_for_one_thread(profile) => {
-            (2 + (3.0 * staged.alone / staged.link) as usize).min(profile.machine.threads)
+            (staged.alone, 2 + (3.0 * staged.alone / staged.link) as usize)
         }
-        _ => 1,
+        _ => (0.0, 1),
     }
 }
 

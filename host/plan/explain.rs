@@ -15,6 +15,15 @@ pub struct Outline {
     pub layout: Layout,
     /// How many rows of axis 0 a checked index list picks, if one does.
     pub picked: Option<usize>,
+    /// Whether that is an [`IndexList`](crate::IndexList), whose rows a kernel visits in order.
+    pub sorted: bool,
+}
+
+impl Outline {
+    /// A whole view.
+    pub fn new(memory: Memory, layout: Layout) -> Self {
+        Self { memory, layout, picked: None, sorted: false }
+    }
 }
 
 /// One route's prediction.
@@ -104,8 +113,8 @@ impl Profile {
     /// use cuferry::{Layout, Memory, Outline, Profile, Route};
     ///
     /// let face = Layout::dense(&[512, 512, 512], 4)?.index(2, 1)?;
-    /// let src = Outline { memory: Memory::Device, layout: face, picked: None };
-    /// let dst = Outline { memory: Memory::Pinned, layout: Layout::dense(&[512, 512], 4)?, picked: None };
+    /// let src = Outline::new(Memory::Device, face);
+    /// let dst = Outline::new(Memory::Pinned, Layout::dense(&[512, 512], 4)?);
     /// assert_eq!(Profile::default().explain(src, dst, false, Route::Auto)?.choice, Route::Kernel);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
@@ -125,7 +134,7 @@ impl Profile {
             )?;
         }
         let side = |end: End| -> Result<_> {
-            let Outline { memory, layout, picked } = [src, dst][end];
+            let Outline { memory, layout, picked, sorted } = [src, dst][end];
             let rows = picked.map(|_| layout.extent(0)).transpose()?;
             let pick = rows.map(|rows| Pick {
                 host: 0,
@@ -135,6 +144,7 @@ impl Profile {
                 first: 0,
                 checked: true,
                 stored: true,
+                sorted: sorted.then_some([0; 2]),
                 distinct: false,
             });
             Ok(Side { pick, ..Side::new(memory, layout.offset(), 0) })

@@ -137,6 +137,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn kernel(&mut self, mut transfer: Transfer, doorbell: Option<&Doorbell>) -> Result<()> {
+        transfer.sort_rows();
         let (reports, veto) =
             if transfer.is_picked() { self.guard_picks(&mut transfer)? } else { ([0; 2], 0) };
         self.launch(transfer, reports, veto, doorbell);

@@ -252,7 +252,9 @@ pub unsafe fn run(engine: &Engine, transfer: &Transfer, options: &Options) -> Re
     let ring = lease.ring.as_ref().expect("a lease has its ring until it is dropped");
     let (host, bytes) = (transfer.host_end().expect("the plan accepted the transfer"), transfer.bytes());
     transfer.simplify(host);
-    let threads = plan::staging_threads(&transfer, &engine.profile);
+    let (alone, wanted) = plan::staging_threads(&transfer, &engine.profile);
+    let threads =
+        if wanted > 1 && engine.crew.is_worth_calling(alone) { wanted.min(engine.crew.threads()) } else { 1 };
     // Short runs leave their lines in the cores' caches, which a ring of fewer, larger segments reuses later.
     let segments = if transfer.stretch(host) >= LONG_RUN { SEGMENTS } else { SEGMENTS / 2 };
     let segment_bytes = (bytes / segments).max(SMALLEST_SEGMENT).next_power_of_two().min(ring.segment);

@@ -3,6 +3,7 @@
 //! A rayon scope would wait for every helper to wake, and then put the caller to sleep. Both take longer
 //! than a small copy, so here a helper that arrives after the work is gone is simply not waited for.
 
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,12 +13,15 @@ use std::time::{Duration, Instant};
 
 /// How long a helper looks for more work before it lets rayon put it to sleep.
 const LINGER: Duration = Duration::from_micros(300);
+/// Sleeping helpers arrive too late for work that is shorter than this.
+const WAKING: Duration = Duration::from_micros(250);
 /// The bit of `Job::inside` that turns helpers away.
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
 pub struct Crew {
     threads: usize,
     pool: OnceLock<Option<ThreadPool>>,
+    last_asked: Mutex<Option<Instant>>,
 }
 
 struct Job {
@@ -84,11 +88,23 @@ impl Drop for Closing<'_> {
 impl Crew {
     /// A crew of `threads` threads, the caller included. They start on first use.
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.max(1), pool: OnceLock::new() }
+        Self { threads: threads.max(1), pool: OnceLock::new(), last_asked: Mutex::default() }
     }
 
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Whether helpers would shorten work that takes one thread `micros`: it is long, or it comes so often
+    /// that they stay awake.
+    pub fn is_worth_calling(&self, micros: f64) -> bool {
+        let now = Instant::now();
+        let often = self
+            .last_asked
+            .lock()
+            .replace(now)
+            .is_some_and(|last| now.duration_since(last) < WAKING + LINGER);
+        often || micros > WAKING.as_micros() as f64
     }
 
     /// Calls `work(true)` here, and `work(false)` on other threads, up to `threads` in all. The call here

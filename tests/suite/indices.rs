@@ -10,6 +10,7 @@ crate::on_each_backend!(
     bad_indices_on_the_device_are_reported_by_the_wait,
     indices_that_earlier_work_produces_need_no_round_trip,
     a_list_inside_the_destination_is_read_first,
+    a_prepared_list_gives_the_same_rows_as_a_plain_one,
     the_check_for_repeats_can_be_skipped_but_not_the_range,
 );
 
@@ -136,6 +137,28 @@ fn a_list_inside_the_destination_is_read_first(ferry: &Ferry) -> Result<()> {
             route,
         )?;
         assert!(ferry.to_vec(all)? == expected, "{route}");
+    }
+    Ok(())
+}
+
+fn a_prepared_list_gives_the_same_rows_as_a_plain_one(ferry: &Ferry) -> Result<()> {
+    for (width, route) in [16, 301].into_iter().flat_map(|width| Route::ALL.map(|route| (width, route))) {
+        let (table, mut rows) = (
+            ferry.pinned_from(&pattern(997 * width))?.reshape(&[997, width])?,
+            ferry.device::<u8>(&[501, width])?,
+        );
+        let (take, put): (Vec<i64>, Vec<u32>) =
+            (0..501).map(|i| (i64::from(i * i % 997), i * 31 % 997)).unzip();
+        let (prepared_take, prepared_put) = (ferry.index_list(&take)?, ferry.index_list(&put)?);
+        let Some(gathered) =
+            unless_refused(ferry.copy_with(table.view().rows(&prepared_take), &mut rows, route))
+        else {
+            continue;
+        };
+        assert!(gathered.and(ferry.to_vec(&rows))? == ferry.to_vec(table.view().rows(&take))?, "{route}");
+        let mut scattered = ferry.pinned::<u8>(table.shape())?;
+        ferry.copy_with(&rows, scattered.view_mut().rows(&prepared_put), route)?;
+        assert!(ferry.to_vec(scattered.view().rows(&put))? == ferry.to_vec(&rows)?, "{route}");
     }
     Ok(())
 }
