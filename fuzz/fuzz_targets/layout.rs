@@ -185,6 +185,7 @@ fuzz_target!(|input: Input| {
         memory: memory(kind),
         layout,
         picked,
+        sorted: shape.len() % 2 == 0,
     });
     explain(a, b);
     explain(b, a);
