@@ -63,3 +63,16 @@ pub use plan::{
 pub use prepared::{Grant, Prepared};
 pub use queue::{Chunk, Event, Failure, Pending, Pipeline, Queue};
 pub use signal::{Flag, Ring};
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/api.md")]
+    struct Api;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
+    #[doc = include_str!("../docs/safety.md")]
+    struct Safety;
+}

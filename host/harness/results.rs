@@ -30,7 +30,7 @@ pub struct Outcome {
     /// How many calls were timed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<usize>,
-    /// The cost model's prediction.
+    /// The cost model's prediction, beside a measured time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predicted_us: Option<f64>,
 }

@@ -104,6 +104,7 @@ impl Runner {
     fn measure(&self, experiment: &mut dyn Experiment, outcome: &mut Outcome) -> Result<()> {
         let Check { crc32, wrong } = experiment.verify(&outcome.route, self.options)?;
         (outcome.crc32, outcome.wrong) = (Some(crc32), wrong);
+        outcome.predicted_us.take_if(|_| self.budget.is_none());
         let Some(budget) = self.budget.filter(|_| outcome.wrong.is_none()) else { return Ok(()) };
         experiment.drive(&outcome.route.clone(), self.options, &mut |call| {
             let timing = time(budget, call)?;

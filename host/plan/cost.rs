@@ -57,7 +57,8 @@ struct Footprint {
 impl Footprint {
     fn of(transfer: &Transfer, end: End) -> Self {
         let (stretch, side) = (transfer.stretch(end), &transfer.sides[end]);
-        let (mut pitch, mut bits) = (f64::INFINITY, side.address);
+        // Allocations are aligned to 256 bytes, and a prediction should not depend on chance beyond that.
+        let (mut pitch, mut bits) = (f64::INFINITY, side.address % 256);
         for (i, axis) in transfer.axes.iter().enumerate() {
             let stride = axis.stride[end].unsigned_abs();
             let spread =

@@ -18,6 +18,7 @@ const MOST_MAPPED_INDICES: usize = 2048;
 
 /// The built-in kernels, all loaded before the first is launched.
 pub struct Kernels {
+    #[cfg_attr(not(feature = "harness"), expect(dead_code))]
     pub module: Arc<dyn Module>,
     plane: Kernel<strided::Params<1>>,
     words: Kernel<strided::Params<15>>,
