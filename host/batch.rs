@@ -82,7 +82,8 @@ impl<'a> Batch<'a> {
         if let Some(problem) = unsafe { self.ferry.engine().problem(operands) }? {
             for (end, operand) in operands.into_iter().enumerate() {
                 self.uses.push(Use::new(&operand.view, end == 1, self.len));
-                // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a copy.
+                // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a
+                // copy.
                 let unchecked = operand
                     .list
                     .iter()

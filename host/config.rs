@@ -23,7 +23,8 @@ pub struct Config {
     pub pinned_cache: usize,
     /// The most freed device bytes to keep for reuse; 512 MiB by default.
     pub device_cache: usize,
-    /// CPU threads for one copy, the caller's included. By default the cores that the process may use, up to 24.
+    /// CPU threads for one copy, the caller's included. By default the cores that the process may use, up to
+    /// 24.
     pub threads: usize,
     /// The cost model's timings. By default those that `cuferry calibrate` stored, or else the built-in ones.
     pub profile: Option<Profile>,

@@ -4,7 +4,7 @@ use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::memory::{self, Loan, Operand, RawView, Registration};
 use crate::queue::{Label, Lane};
-use crate::route::{Builder, Scratch};
+use crate::route::{Builder, Resident, Scratch};
 use crate::{Buffer, Config, DeviceInfo, Error, Explanation, Layout, MappedFile, Memory, Options};
 use crate::{Profile, Result, Route, Shared, Source, Target, Usage, View, ViewMut};
 use bytemuck::Pod;
@@ -290,7 +290,16 @@ impl Ferry {
         // SAFETY: exactly the caller's promise.
         unsafe {
             let Some(problem) = self.engine().problem(operands)? else { return Ok(options.route) };
-            self.build_and_wait(options, |builder| Label::copy(&problem, builder.add(&problem, true)?))
+            if options.route == Route::Resident && !problem.overlaps {
+                // The resident kernel has its own stream, and a lane would add a tenth to its time.
+                let label = Label::copy(&problem, problem.choose(self.profile(), &options)?.0);
+                return Resident::copy(self.engine(), &problem.transfer)
+                    .map(|()| label.route)
+                    .map_err(|error| error.within(label));
+            }
+            self.build_and_wait(options, |builder| {
+                builder.add(&problem, true).map(|route| Label::copy(&problem, route))
+            })
         }
     }
 

@@ -107,7 +107,8 @@ impl<'a> Queue<'a> {
         Ok(unsafe { gpu::View::from_raw(side.for_kernel(), shape, strides, side.memory.is_host()) })
     }
 
-    /// Turns a view of `N` axes into an argument that this queue's kernels can read. Pageable memory is refused.
+    /// Turns a view of `N` axes into an argument that this queue's kernels can read. Pageable memory is
+    /// refused.
     pub fn arg<T: Pod, A, const N: usize>(&self, view: Strided<'a, T, A>) -> Result<gpu::View<T, N>>
     where
         Strided<'a, T, A>: Source<'a, T>,

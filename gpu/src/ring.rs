@@ -14,8 +14,8 @@ const PAYLOAD: u64 = (1 << 56) - 1;
 
 /// A one-way ring. Messages are numbered from 0; each number is sent once and received once.
 ///
-/// Several threads may send, each its own numbers. One thread or warp receives, in order. A receiver sees what
-/// the sending thread wrote before the message.
+/// Several threads may send, each its own numbers. One thread or warp receives, in order. A receiver sees
+/// what the sending thread wrote before the message.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Ring {

@@ -152,7 +152,8 @@ impl Loading {
         let (first, last) =
             (((self.bounds & 0xFF) + shift).max(start), ((self.bounds >> 8) + shift).min(start + 16));
         if first < last {
-            // SAFETY: the word is aligned, and lies inside the source's reach because it is not one of its ends.
+            // SAFETY: the word is aligned, and lies inside the source's reach because it is not one of its
+            // ends.
             self.words[SECOND] = unsafe {
                 arch::load_word((self.src & !15).wrapping_add(start as usize), first - start..last - start)
             };

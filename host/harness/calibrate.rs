@@ -84,7 +84,8 @@ fn cpu(ferry: &Ferry) -> Result<CpuCosts> {
     let on = |ferry, case| micros(ferry, case, [Route::Cpu]).map(|[time]| time);
     let (threads, host) = (ferry.profile().machine.threads, [Pinned; 2]);
     let column = Case::new("", 4, &[RUNS], SideSpec::from(Pinned).strided(0, &[8]), Pinned);
-    // One chunk for each thread takes as long as one chunk alone, and the time that the threads need to start.
+    // One chunk for each thread takes as long as one chunk alone, and the time that the threads need to
+    // start.
     let chunk = 256 << 10;
     Ok(CpuCosts {
         thread_gb_per_s: rate(LARGE, on(&alone, flat(host, LARGE))?),

@@ -111,7 +111,8 @@ impl Prepared {
         }
     }
 
-    /// Reports, and forgets, a bad index that runs from [`enqueue_raw`](Self::enqueue_raw) found on the device.
+    /// Reports, and forgets, a bad index that runs from [`enqueue_raw`](Self::enqueue_raw) found on the
+    /// device.
     ///
     /// # Safety
     /// No run of `self` is in flight.

@@ -15,6 +15,8 @@ pub const CALL_US: f64 = 3.0;
 const BATCH_US: f64 = 6.0;
 /// The driver copies strided pageable memory row by row, at up to this much each.
 const PAGEABLE_ROW_US: f64 = 0.35;
+/// What leasing the ring and cutting the transfer take.
+const STAGING_US: f64 = 2.0;
 /// The host's check of one index.
 const CHECK_US: f64 = 0.002;
 /// The GPU translates host addresses in blocks of about this size.
@@ -108,7 +110,8 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
         let each = if transfer.host_end() == Some(End::Src) { CALL_US } else { costs.latency_us };
         return Ok(costs.latency_us + more_calls * each + bytes + runs * PAGEABLE_ROW_US);
     }
-    let calls = match shape.is_batch() && profile.machine.batch_copies {
+    let batched = shape.is_batch() && profile.machine.batch_copies;
+    let calls = match batched {
         true => BATCH_US + more_calls * costs.piece_us,
         false => more_calls * CALL_US,
     };
@@ -129,7 +132,7 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
         // Within the device, strided copies reach about half of the flat rate.
         None => (runs * costs.row_ns / 1e3).max(2.0 * bytes) + CALL_US,
     };
-    Ok(costs.latency_us + moving.max(calls))
+    Ok(costs.latency_us + if batched { moving + calls } else { moving.max(calls) })
 }
 
 /// The time that a kernel's accesses to the host take.
@@ -262,7 +265,7 @@ impl Staged {
         Ok(Self {
             alone: on_one_thread(&packing, profile),
             link: 1.1 * (time - latency),
-            latency: latency + fetching + 1.0,
+            latency: latency + fetching + STAGING_US,
         })
     }
 

@@ -13,7 +13,7 @@ const LINK_BLOCKS: u32 = 8;
 /// A copy between host and device of at least this many bytes lasts long enough to be worth confining.
 pub const LONG: usize = 4 << 20;
 /// The largest block that every kernel's registers allow.
-const LARGE_BLOCK: u32 = 512;
+pub const LARGE_BLOCK: u32 = 512;
 /// A block on the CPU back end, where each thread is a coroutine.
 pub const CPU_BLOCK: u32 = 64;
 /// More blocks than any card runs at once; each then loops.
@@ -47,7 +47,8 @@ pub fn picks(pick: Option<Pick>, report: usize) -> Picks {
     })
 }
 
-/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where each side's bad indices go.
+/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where each side's bad
+/// indices go.
 pub fn walk<const N: usize>(transfer: &Transfer, reports: [usize; 2]) -> Walk<N> {
     let mut axes =
         transfer.axes.iter().map(|axis| Axis::new(axis.extent as u32, axis.stride[0], axis.stride[1]));

@@ -7,16 +7,16 @@ use super::{Machine, kernel};
 use crate::MAX_RANK;
 use crate::layout::{End, Transfer};
 use arrayvec::ArrayVec;
-use cuferry_gpu::arch::Grid;
+use cuferry_gpu::arch::{Grid, WARP};
 use cuferry_gpu::index::{Axes, Axis, Divisor, Pair};
 use cuferry_gpu::kernels::strided::Bell;
 use cuferry_gpu::kernels::tiles::{Cut, Lines, Params, TILE_AXES, UNIT_MARGIN};
-use cuferry_gpu::walk::{Columns, Lead, alignment};
+use cuferry_gpu::walk::{Columns, ITEMS_PER_THREAD, Lead, alignment};
 
 /// Runs this long are efficient without tiles.
 const LONGEST_RUN: usize = 127;
-/// Smaller copies end before tiles pay for their tables.
-const FEWEST_BYTES: usize = 16 << 10;
+/// Smaller copies end before tiles pay for their planning and tables.
+const FEWEST_BYTES: usize = 128 << 10;
 /// Each side needs contiguous stretches at least this long.
 const SHORTEST_LINE: usize = 32;
 /// Shared memory for one copy of a tile. The slack over 16 KiB lets an axis of 67 stay whole.
@@ -258,8 +258,9 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
 
     let mut shared = 0;
     let mut reserve = |bytes: usize| {
+        let start = shared;
         shared += bytes.next_multiple_of(128);
-        (shared - bytes.next_multiple_of(128)) as u32
+        start as u32
     };
     reserve(tile_bytes);
     let unit_table = reserve(4 * (tile.period() + UNIT_MARGIN as usize));
@@ -312,9 +313,10 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
 
     let slots = count[0] * columns[0].count;
     let threads = if machine.is_gpu {
-        slots.div_ceil(4).next_multiple_of(32).min(512) as u32
+        (slots.div_ceil(ITEMS_PER_THREAD) as u32).next_multiple_of(WARP).min(kernel::LARGE_BLOCK)
     } else {
         kernel::CPU_BLOCK
     };
+    // One tile for each block keeps neighbours close in time, so that the cache merges their writes.
     (params, Grid { blocks: budget.map_or(total, |most| most.min(total)), threads, shared: shared as u32 })
 }

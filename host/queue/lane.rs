@@ -35,8 +35,8 @@ pub struct Label {
 impl Label {
     pub const LAUNCH: Self = Self { work: Work::Launch, route: Route::Auto, number: 0 };
 
-    pub fn copy(Problem { transfer, .. }: &Problem, route: Route) -> Result<Self> {
-        Ok(Self { work: Work::Copy { bytes: transfer.bytes(), memory: transfer.memory() }, route, number: 0 })
+    pub fn copy(Problem { transfer, .. }: &Problem, route: Route) -> Self {
+        Self { work: Work::Copy { bytes: transfer.bytes(), memory: transfer.memory() }, route, number: 0 }
     }
 }
 

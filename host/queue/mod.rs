@@ -224,7 +224,7 @@ impl<'a> Queue<'a> {
             let Some(problem) = self.ferry.engine().problem(operands)? else { return Ok(options.route) };
             self.build_and_submit(options, |builder| {
                 operands.iter().filter_map(|operand| operand.owner()).for_each(|owner| builder.hold(owner));
-                Label::copy(&problem, builder.add(&problem, true)?)
+                builder.add(&problem, true).map(|route| Label::copy(&problem, route))
             })
         }
     }

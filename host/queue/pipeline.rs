@@ -131,7 +131,8 @@ impl<'a> Queue<'a> {
                 slot.blocks.each_ref().map(Block::place),
                 [dense(&layouts[0], axis, range.len())?, dense(&layouts[1], axis, range.len())?],
             );
-            // SAFETY: the blocks are initialised and outlive the work, and events order each use after the last.
+            // SAFETY: the blocks are initialised and outlive the work, and events order each use after the
+            // last.
             let (arrived, result) = unsafe {
                 (
                     up.lend(ViewMut::from_parts(places[0], shapes[0])),

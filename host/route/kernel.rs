@@ -1,19 +1,17 @@
 //! The route `kernel`: a kernel reads and writes both sides where they lie.
 
-use super::{Builder, Report, Scratch, Step};
+use super::{Builder, Doorbell, Report, Scratch, Step};
 use crate::backend::{Backend, Dma, Function, Module, Op};
 use crate::engine::Engine;
 use crate::layout::{Chunks, End, Transfer};
-use crate::memory::Block;
 use crate::plan::kernel as plan;
-use crate::{Grid, Kernel, Memory, Options, Result};
-use cuferry_gpu::kernels::strided::{self, Bell};
-use cuferry_gpu::kernels::{batch, resident, tiles};
+use crate::{Kernel, Memory, Options, Result};
+use cuferry_gpu::kernels::{batch, resident, strided, tiles};
 use cuferry_gpu::walk::MAX_BYTES;
-use cuferry_gpu::{Deadline, Flag};
 use std::sync::Arc;
 
-/// Longer index lists, and those of a long copy, are copied to the device first, rather than read over the link by each row.
+/// Longer index lists, and those of a long copy, are copied to the device first, rather than read over the
+/// link by each row.
 const MOST_MAPPED_INDICES: usize = 2048;
 
 /// The built-in kernels, all loaded before the first is launched.
@@ -51,51 +49,7 @@ impl Kernels {
     }
 }
 
-/// A flag that a short kernel raises as it ends, a few microseconds before the driver would report it.
-pub struct Doorbell {
-    flag: Block,
-    count: Block,
-}
-
-impl Doorbell {
-    /// Only a copy predicted to take less than this rings.
-    pub const WORTH_MICROS: f64 = 200.0;
-    /// Every block pays for a fence and an atomic, so larger grids do not ring.
-    const MOST_BLOCKS: u32 = 1024;
-    /// How long the host spins before it leaves the waiting to the driver, which also notices failures.
-    const PATIENCE_NANOS: u64 = 400_000;
-
-    pub fn new(engine: &Engine) -> Result<Self> {
-        Ok(Self { flag: engine.pools.pinned.holding(&[0u64])?, count: engine.zeroed(Memory::Device, 8)? })
-    }
-
-    pub(super) fn bell(&self) -> Bell {
-        Bell { flag: self.flag.device(), count: self.count.device() }
-    }
-
-    fn flag(&self) -> Flag {
-        // SAFETY: the block is aligned host memory that lives as long as `self` and has no other use.
-        unsafe { Flag::from_raw(self.flag.address()) }
-    }
-
-    pub fn reset(&self) {
-        self.flag().raise(0);
-    }
-
-    /// Whether it rang in time.
-    pub fn listen(&self) -> bool {
-        self.flag().wait(1, Deadline::after(Self::PATIENCE_NANOS)).is_ok()
-    }
-}
-
 impl Builder<'_> {
-    /// The bell for the program's last kernel.
-    pub(super) fn bell(&mut self, doorbell: Option<&Doorbell>, grid: Grid) -> Bell {
-        let doorbell = doorbell.filter(|_| grid.blocks <= Doorbell::MOST_BLOCKS);
-        self.program.rings = doorbell.is_some();
-        doorbell.map(Doorbell::bell).unwrap_or_default()
-    }
-
     /// Sees to the index lists. Returns where each side's bad indices are reported, and the copy's veto.
     fn guard_picks(&mut self, transfer: &mut Transfer) -> Result<([usize; 2], usize)> {
         let (mut reports, mut veto, count) = ([0; 2], 0, transfer.axes[0].extent);

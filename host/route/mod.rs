@@ -3,13 +3,15 @@
 mod batch;
 mod cpu;
 mod dma;
+mod doorbell;
 mod kernel;
 mod pack;
 mod resident;
 mod staged;
 
 pub use batch::Piece;
-pub use kernel::{Doorbell, Kernels};
+pub use doorbell::Doorbell;
+pub use kernel::Kernels;
 pub use resident::Resident;
 pub use staged::Staging;
 
@@ -51,7 +53,7 @@ impl HostWork {
                 Self::Staged(transfer, options) => with_checked_picks(engine, stream, transfer, |transfer| {
                     staged::run(engine, transfer, options)
                 }),
-                Self::Resident(transfer) => resident::run(engine, transfer),
+                Self::Resident(transfer) => Resident::copy(engine, transfer),
                 Self::Driver(ops) => ops.iter().try_for_each(|op| stream.submit(op)).and(stream.sync()),
             }
         }

@@ -103,6 +103,42 @@ impl Resident {
         }
         Err(Error::TimedOut { what: "the resident kernel's reply", millis: (LIFE_NANOS / 1_000_000).into() })
     }
+
+    /// Makes a copy that the plan accepted, starting the kernel if need be.
+    ///
+    /// # Safety
+    /// Both sides are valid, and nobody else uses them until this returns.
+    pub unsafe fn copy(engine: &Engine, transfer: &Transfer) -> Result<()> {
+        let ([src, dst], len) = (transfer.sides, transfer.run);
+        let inline = transfer.memory().map(|memory| memory.is_host() && len <= INLINE);
+        let mut data = [0u8; INLINE + 1];
+        if inline[0] {
+            // SAFETY: the source is `len` bytes of host memory.
+            data[..len].copy_from_slice(unsafe { std::slice::from_raw_parts(src.address as *const u8, len) });
+        }
+        let header =
+            [if inline[1] { 0 } else { dst.for_kernel() }, if inline[0] { 0 } else { src.for_kernel() }, len];
+        let request = std::array::from_fn(|word| match word.checked_sub(HEADER) {
+            Some(part) => bytemuck::pod_read_unaligned::<u64>(&data[part * WORD_BYTES..][..8]),
+            None => header[word] as u64,
+        });
+        let mut slot = engine.resident.lock();
+        let resident = match &mut *slot {
+            Some(resident) => resident,
+            empty => empty.insert(Self::new(engine)?),
+        };
+        // After a failure the mailbox's state is unknown, so the next request gets a new one.
+        // SAFETY: exactly the caller's promise.
+        let reply = unsafe { resident.exchange(engine, request) }.inspect_err(|_| *slot = None)?;
+        if inline[1] {
+            for (part, bits) in reply[HEADER..].iter().enumerate() {
+                data[part * WORD_BYTES..][..8].copy_from_slice(&bits.to_le_bytes());
+            }
+            // SAFETY: the destination is `len` bytes of host memory.
+            unsafe { (dst.address as *mut u8).copy_from_nonoverlapping(data.as_ptr(), len) };
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Resident {
@@ -110,38 +146,4 @@ impl Drop for Resident {
         // A failed stream has no kernel left to use the mailbox.
         let _ = self.stream.sync();
     }
-}
-
-/// # Safety
-/// Both sides are valid, and nobody else uses them until this returns.
-pub unsafe fn run(engine: &Engine, transfer: &Transfer) -> Result<()> {
-    let ([src, dst], len) = (transfer.sides, transfer.run);
-    let inline = transfer.memory().map(|memory| memory.is_host() && len <= INLINE);
-    let mut data = [0u8; INLINE + 1];
-    if inline[0] {
-        // SAFETY: the source is `len` bytes of host memory.
-        data[..len].copy_from_slice(unsafe { std::slice::from_raw_parts(src.address as *const u8, len) });
-    }
-    let header =
-        [if inline[1] { 0 } else { dst.for_kernel() }, if inline[0] { 0 } else { src.for_kernel() }, len];
-    let request = std::array::from_fn(|word| match word.checked_sub(HEADER) {
-        Some(part) => bytemuck::pod_read_unaligned::<u64>(&data[part * WORD_BYTES..][..8]),
-        None => header[word] as u64,
-    });
-    let mut slot = engine.resident.lock();
-    let resident = match &mut *slot {
-        Some(resident) => resident,
-        empty => empty.insert(Resident::new(engine)?),
-    };
-    // After a failure the mailbox's state is unknown, so the next request gets a new one.
-    // SAFETY: exactly the caller's promise.
-    let reply = unsafe { resident.exchange(engine, request) }.inspect_err(|_| *slot = None)?;
-    if inline[1] {
-        for (part, bits) in reply[HEADER..].iter().enumerate() {
-            data[part * WORD_BYTES..][..8].copy_from_slice(&bits.to_le_bytes());
-        }
-        // SAFETY: the destination is `len` bytes of host memory.
-        unsafe { (dst.address as *mut u8).copy_from_nonoverlapping(data.as_ptr(), len) };
-    }
-    Ok(())
 }

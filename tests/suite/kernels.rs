@@ -101,7 +101,7 @@ fn the_first_use_of_each_kernel_needs_no_idle_device(ferry: &Ferry) -> Result<()
         checked(ferry, Case::new("plane, resident", 1, &[64], Pinned, Device));
         checked(ferry, Case::new("words", 4, &[3, 3, 3], strided(&[400, 40, 8]), Pinned));
         checked(ferry, Case::new("slots", 1, &[3, 301], strided(&[403, 1]), Pinned));
-        checked(ferry, Case::new("tiles", 4, &[100, 100], strided(&[4, 400]), Pinned));
+        checked(ferry, Case::new("tiles", 4, &[200, 200], strided(&[4, 800]), Pinned));
         let (rows, mut table) = (ferry.device_from(&[1u32, 0][..])?, ferry.pinned::<u32>(&[2])?);
         ferry.copy(&rows, table.view_mut().rows(&rows))?;
         let (mut batch, shared) = (ferry.batch(), table.view_mut().shared());

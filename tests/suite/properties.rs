@@ -78,7 +78,7 @@ fn small_views_of_any_kind(ferry: &Ferry) {
 }
 
 fn permutations_large_enough_for_tiles(ferry: &Ferry) {
-    assert!(sweep(ferry, 2, 200, 200_000, true).contains("kernel"));
+    assert!(sweep(ferry, 2, 200, 300_000, true).contains("kernel"));
 }
 
 fn copies_of_many_segments(ferry: &Ferry) {
@@ -94,6 +94,6 @@ fn the_ptx_for_older_cards_agrees(ferry: &Ferry) {
     let ferry = reopen(ferry, Config { portable_ptx: true, ..Config::default() });
     assert!(
         sweep(&ferry, 4, 60, 2000, false).contains("kernel")
-            && sweep(&ferry, 5, 30, 200_000, true).contains("kernel")
+            && sweep(&ferry, 5, 30, 300_000, true).contains("kernel")
     );
 }

@@ -90,7 +90,8 @@ pub struct RequestParams {
     pub port: DmaPort,
 }
 
-/// Each block asks the host to copy its share, and waits. A timeout stops the kernel; the host knows of any other failure.
+/// Each block asks the host to copy its share, and waits. A timeout stops the kernel; the host knows of any
+/// other failure.
 #[inline(always)]
 pub unsafe fn request(params: RequestParams) {
     let RequestParams { dst, src, port } = params;

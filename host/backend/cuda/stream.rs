@@ -44,7 +44,8 @@ impl CudaStream {
         let mut capturing = 0;
         // SAFETY: the caller vouches for the pieces, whose three lists are equally long.
         unsafe {
-            // The batch call refuses the default stream, and under capture it leaves the graph without the copy.
+            // The batch call refuses the default stream, and under capture it leaves the graph without the
+            // copy.
             if !self.owned && self.handle > PER_THREAD_STREAM {
                 driver::capture_status(self.handle, &mut capturing)?;
             }
