@@ -3,6 +3,12 @@
 //! Item numbers are below 2^31, so one multiplication replaces each division. Offsets are always 64 bits
 //! wide: that costs one more instruction for each axis, and a small view may reach past 4 GiB.
 
+/// The position of the lowest set bit, which is among the low 32. Rust-CUDA miscompiles a 64-bit count.
+#[inline(always)]
+pub(crate) const fn log2(bits: usize) -> u32 {
+    (bits as u32).trailing_zeros()
+}
+
 /// Division by a fixed number, for dividends below 2^31.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

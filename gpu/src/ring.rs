@@ -4,6 +4,7 @@
 //! the right lap in every word has the whole message, so one trip over the bus brings both the news and
 //! the contents.
 
+use crate::index::log2;
 use crate::{Deadline, Flag, Group, TimedOut, arch};
 
 /// What a [`Ring`] carries.
@@ -38,14 +39,14 @@ impl Ring {
         (slots + 1) * Self::SLOT
     }
 
-    /// The ring at `address`. `slots` is a power of two.
+    /// The ring at `address`. `slots` is a power of two, up to 2^31.
     ///
     /// # Safety
     /// [`bytes`](Self::bytes) bytes there start as zeros and are aligned to 8. Whenever the ring is used
     /// they are valid where it is used, and have no other use.
     #[inline(always)]
     pub unsafe fn from_raw(address: usize, slots: usize) -> Self {
-        Self { address, log2_slots: slots.trailing_zeros().into(), room: slots as u64, ordered: 1 }
+        Self { address, log2_slots: log2(slots).into(), room: slots as u64, ordered: 1 }
     }
 
     /// The same ring without its fences, for messages that say all there is to say. They still arrive whole

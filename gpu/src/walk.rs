@@ -7,7 +7,7 @@
 use crate::Group;
 use crate::arch::{self, Word};
 use crate::group::DEPTH;
-use crate::index::{Axes, Axis, Divisor, Pair};
+use crate::index::{Axes, Axis, Divisor, Pair, log2};
 use crate::slot::{self, LINE, Run, Slot};
 pub use crate::slot::{Ends, Lead};
 
@@ -151,7 +151,7 @@ pub struct Columns {
 /// The largest power of two, up to 16, that divides `bits`.
 #[inline(always)]
 pub fn alignment(bits: usize) -> usize {
-    1 << (bits | 16).trailing_zeros()
+    1 << log2(bits | 16)
 }
 
 impl Columns {
@@ -173,7 +173,7 @@ impl Columns {
         let (slots, width) = (Self::slots(run, bits, lead), alignment(bits.src | bits.dst | run));
         // A slot costs several times a word's instructions, so it must replace several words.
         if slots.lead == Lead::Neither && (width == 16 || run < 16 * width) {
-            return Self { width, count: run >> width.trailing_zeros(), lead };
+            return Self { width, count: run >> log2(width), lead };
         }
         slots
     }
@@ -197,9 +197,7 @@ impl<const N: usize> Walk<N> {
         let columns = Columns::choose(run, bits, lead);
         let skew = match (columns.width, columns.lead) {
             (0, _) | (_, Lead::Neither) => 0,
-            (width, lead) => {
-                ((if lead == Lead::Source { src } else { dst } % LINE) >> width.trailing_zeros()) as u32
-            }
+            (width, lead) => ((if lead == Lead::Source { src } else { dst } % LINE) >> log2(width)) as u32,
         };
         Self {
             base: Pair { src, dst },

@@ -13,7 +13,7 @@ use super::strided::Bell;
 use crate::Group;
 use crate::arch::{self, SharedBase, Word};
 use crate::group::DEPTH;
-use crate::index::{Axes, Axis, Divisor, Pair};
+use crate::index::{Axes, Axis, Divisor, Pair, log2};
 use crate::slot::{self, Ends, Lead, Run, Slot};
 
 /// The most axes of a tile.
@@ -231,9 +231,8 @@ impl Tiler<'_> {
         }
         // Whole periods are added to keep the dividend positive, and taken off again.
         let bias = if WHOLE { 0 } else { UNIT_MARGIN };
-        let (steps, first) = period
-            .extent
-            .split((bias * period.extent.get()).wrapping_add_signed(at >> UNIT.trailing_zeros()));
+        let (steps, first) =
+            period.extent.split((bias * period.extent.get()).wrapping_add_signed(at >> log2(UNIT)));
         let start = line.wrapping_add(steps.wrapping_sub(bias).wrapping_mul(period.dst as u32));
         // SAFETY: the entries are in the table, and units outside the line are kept inside the tile.
         unsafe {
