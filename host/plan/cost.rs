@@ -117,7 +117,12 @@ fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     };
     let moving = match transfer.host_end() {
         Some(host) => {
-            let (side, each) = (Footprint::of(transfer, host), costs.row_ns / 1e3);
+            let (mut side, each) = (Footprint::of(transfer, host), costs.row_ns / 1e3);
+            // The engine follows each call's rows, even where other calls fill the gaps between them.
+            let pitch = shape.rows.map_or(0, |rows| transfer.axes[rows].stride[host].unsigned_abs());
+            if pitch > transfer.run {
+                side = Footprint { stretch: transfer.run, stretches: runs, pitch: pitch as f64, ..side };
+            }
             // Rows that write only part of a word on the device, or of a cache line on the host, take longer.
             let passes = match host {
                 End::Src if transfer.run < 16 => 2.0,
@@ -158,7 +163,10 @@ fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> f64 {
     let line = (32 * width).min(128);
     let mut requests = if host == End::Src && !tiled { side.blocks(line) } else { side.pieces(line) };
     if host == End::Dst && width == 16 {
-        requests += side.stretches * f64::from(4 - alignment(side.bits | side.stretch).ilog2());
+        // Each run's ends go in narrower words, even where the next run follows at once.
+        let (runs, run) =
+            if tiled { (side.stretches, side.stretch) } else { (transfer.runs() as f64, transfer.run) };
+        requests += runs * f64::from(4 - alignment(side.bits | run).ilog2());
     }
     let payload = if host == End::Src { side.blocks(32) * 32.0 } else { transfer.bytes() as f64 };
     let bus = at_rate(payload + requests * HEADER, costs.gb_per_s * (1.0 + HEADER / 128.0));

@@ -32,6 +32,16 @@ fn the_built_in_profile_makes_the_known_choices() {
 }
 
 #[test]
+fn a_contiguous_host_side_does_not_hide_how_a_route_writes_it() {
+    let download = |elem, shape: &[usize], strides: &[isize]| {
+        let case = Case::new("", elem, shape, SideSpec::from(Device).strided(0, strides), Pinned);
+        choice(&case, &Profile::default(), Goal::Balanced)
+    };
+    assert_ne!(download(19, &[12633], &[114]), Route::Kernel, "every run has two ragged ends");
+    assert_ne!(download(424, &[457, 127], &[424, 193768]), Route::Dma, "every row needs a translation");
+}
+
+#[test]
 fn each_goal_sets_how_much_faster_a_kernel_must_be() {
     let flat = Case::new("", 1, &[1 << 28], Pinned, Device);
     for (speed_up, expected) in [
