@@ -46,6 +46,14 @@ impl Use {
     }
 }
 
+/// Refuses to run on one `Ferry` what was checked for another.
+pub(crate) fn same_ferry(checked: &Ferry, running: &Ferry, uses: &[Use]) -> Result<()> {
+    if Arc::ptr_eq(checked.engine(), running.engine()) {
+        return Ok(());
+    }
+    Err(Error::ForeignMemory { address: uses.first().map_or(0, |used| used.reach.start) })
+}
+
 /// Copies that do not depend on each other, of any sizes, shapes, element types and directions.
 ///
 /// Those that a kernel can reach go in one launch, or in one call to the driver's batch copy. To write
@@ -131,11 +139,7 @@ impl<'a> Batch<'a> {
     }
 
     pub(crate) fn build(&self, ferry: &Ferry, builder: &mut Builder) -> Result<Label> {
-        if !Arc::ptr_eq(ferry.engine(), self.ferry.engine()) {
-            return Err(Error::ForeignMemory {
-                address: self.uses.first().map_or(0, |used| used.reach.start),
-            });
-        }
+        same_ferry(&self.ferry, ferry, &self.uses)?;
         self.check_conflicts()?;
         self.owners.iter().for_each(|owner| builder.hold(owner.clone()));
         // SAFETY: the batch borrows its index lists.

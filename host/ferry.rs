@@ -106,14 +106,10 @@ impl Ferry {
     /// A zeroed array in any kind of memory.
     pub fn buffer<T: Pod>(&self, memory: Memory, shape: &[usize]) -> Result<Buffer<T>> {
         let layout = Layout::dense(shape, size_of::<T>())?;
-        let bytes = layout.bytes();
         if matches!(memory, Memory::Device | Memory::Pinned) {
-            return Ok(Buffer::pooled(self.engine().zeroed(memory, bytes)?, layout));
+            return Ok(Buffer::pooled(self.engine().zeroed(memory, layout.bytes())?, layout));
         }
-        let refuse = |cause: String| Error::OutOfMemory { memory, bytes, cause };
-        memory::require_host_memory(bytes).map_err(|error| refuse(error.to_string()))?;
-        let elements =
-            bytemuck::try_zeroed_vec(layout.len()).map_err(|()| refuse("the allocator refused".into()))?;
+        let elements = memory::zeroed_vec(memory, layout.len())?;
         let buffer =
             if memory == Memory::Registered { self.register_vec(elements)? } else { elements.into() };
         buffer.reshape(shape)

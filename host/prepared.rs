@@ -1,6 +1,6 @@
 //! Transfers that are planned once and run many times.
 
-use crate::batch::Use;
+use crate::batch::{Use, same_ferry};
 use crate::memory::{RawView, Sealed};
 use crate::queue::Label;
 use crate::route::{Builder, Doorbell, Program, Scratch};
@@ -143,11 +143,7 @@ impl<'a> Queue<'a> {
         let grants = &grants.into_iter().collect::<Vec<_>>();
         grants.iter().try_for_each(|grant| self.accept(grant.view.loan, grant.view.address()))?;
         prepared.check_grants(grants)?;
-        if !Arc::ptr_eq(prepared.ferry.engine(), self.ferry().engine()) {
-            return Err(Error::ForeignMemory {
-                address: prepared.uses.first().map_or(0, |used| used.reach.start),
-            });
-        }
+        same_ferry(&prepared.ferry, self.ferry(), &prepared.uses)?;
         let mut user = prepared.user.lock();
         if user.upgrade().is_some_and(|other| other != *self.token()) {
             return Err(Error::Busy);

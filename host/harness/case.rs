@@ -1,12 +1,11 @@
 //! The case file format.
 
+use super::pattern::MARGIN;
 use crate::{Error, Explanation, Layout, MAX_RANK, Memory, Options, Outline, Profile, Result};
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
 use std::path::Path;
 
-/// Bytes after the views in an allocation of the default size.
-const MARGIN: usize = 64;
 /// Eight sets of this many rows take a few GiB.
 const MOST_RANDOM_ROWS: usize = 1 << 26;
 /// No machine has more memory.

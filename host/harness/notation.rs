@@ -1,6 +1,6 @@
 //! One case from a shape and a slice in NumPy's notation.
 
-use super::{Case, Location, SideSpec};
+use super::{Case, SideSpec};
 use crate::{Layout, Memory};
 
 /// The bytes in an element of a type such as `f32`, `bf16`, `uint8` or `complex64`.
@@ -96,7 +96,7 @@ impl Shape {
             .as_ref()
             .map_or(Ok(part), |order| part.permute(order))
             .map_err(|error| error.to_string())?;
-        let mut sides = [self.from, self.to].map(|memory| SideSpec::from(Location::Own(memory)));
+        let mut sides = [self.from, self.to].map(SideSpec::from);
         let side = &mut sides[usize::from(self.into_slice)];
         *side = side.clone().strided(part.offset(), part.strides());
         let extents: Vec<_> = self.shape.iter().map(usize::to_string).collect();

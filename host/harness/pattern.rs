@@ -1,11 +1,13 @@
 //! The bytes that a source holds, and a plain reference for what a copy should leave.
 
 use super::Check;
-use crate::{Buffer, Ferry, Layout, Memory, Result, Route};
+use crate::{Buffer, Ferry, Layout, Memory, Result, Route, Strided};
 use rayon::prelude::*;
 
 /// What a destination holds before a copy.
 pub const UNTOUCHED: u8 = 0xA5;
+/// Bytes after the views in an allocation, which must stay untouched.
+pub const MARGIN: usize = 64;
 /// Device memory is written and read back in pieces of this size, and threads take a 64th of one.
 const PIECE: usize = 64 << 20;
 
@@ -24,6 +26,11 @@ pub fn fill_pattern(bytes: &mut [u8], start: usize) {
     tail.iter_mut().zip(word(first + words.len())).for_each(|(byte, value)| *byte = value);
 }
 
+/// The bytes that `layout` names in a whole allocation.
+pub fn part<'a, A>(all: Strided<'a, u8, A>, layout: &Layout) -> Result<Strided<'a, u8, A>> {
+    all.as_strided(layout.offset(), layout.shape(), layout.strides())
+}
+
 /// What an allocation starts with.
 #[derive(Clone, Copy)]
 pub enum Contents {
@@ -40,9 +47,7 @@ impl Contents {
     }
 
     pub fn to_vec(self, len: usize) -> Result<Vec<u8>> {
-        let refuse = |cause| crate::Error::OutOfMemory { memory: Memory::Pageable, bytes: len, cause };
-        crate::memory::require_host_memory(len).map_err(|error| refuse(error.to_string()))?;
-        let mut bytes = bytemuck::try_zeroed_vec(len).map_err(|()| refuse("the allocator refused".into()))?;
+        let mut bytes = crate::memory::zeroed_vec(Memory::Pageable, len)?;
         self.write(&mut bytes, 0);
         Ok(bytes)
     }

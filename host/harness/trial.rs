@@ -88,8 +88,8 @@ impl Memories {
     fn views(&mut self) -> Result<[Shared<'_, u8>; 2]> {
         let src = self.src.view_mut().shared();
         let dst = self.dst.as_mut().map_or(src, |dst| dst.view_mut().shared());
-        let [src, dst] = [(src, self.layouts[0]), (dst, self.layouts[1])]
-            .map(|(all, layout)| all.as_strided(layout.offset(), layout.shape(), layout.strides()));
+        let [src, dst] =
+            [(src, self.layouts[0]), (dst, self.layouts[1])].map(|(all, layout)| pattern::part(all, &layout));
         Ok([src?, dst?])
     }
 
@@ -99,8 +99,8 @@ impl Memories {
             unreachable!("no such case is in place")
         };
         ferry.scope(|queue| {
-            let src = self.src.view().as_strided::<u8>(from.offset(), from.shape(), from.strides())?;
-            let dst = queue.lend(dst.view_mut().as_strided(to.offset(), to.shape(), to.strides())?);
+            let src = pattern::part(self.src.view(), from)?;
+            let dst = queue.lend(pattern::part(dst.view_mut(), to)?);
             (0..src.shape()[0]).try_for_each(|row| {
                 let (src, dst) = (src.index(0, row)?, dst.index(0, row)?);
                 if src.layout().is_contiguous() && dst.layout().is_contiguous() {

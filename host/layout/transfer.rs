@@ -193,6 +193,11 @@ impl Transfer {
         [self.sides[0].memory, self.sides[1].memory]
     }
 
+    /// Whether either end is in this kind of memory.
+    pub fn touches(&self, memory: Memory) -> bool {
+        self.memory().contains(&memory)
+    }
+
     /// The end in host memory, if exactly one is.
     pub fn host_end(&self) -> Option<End> {
         match self.memory().map(Memory::is_host) {

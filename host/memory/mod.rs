@@ -13,7 +13,7 @@ pub use indices::{Index, IndexList, Indices, Rows};
 pub(crate) use indices::{check_list, list_bytes};
 pub(crate) use operand::{Operand, Sealed};
 pub use operand::{Source, Target};
-pub(crate) use pages::{prefer_huge_pages, require as require_host_memory};
+pub(crate) use pages::{prefer_huge_pages, zeroed_vec};
 pub use pool::Usage;
 pub(crate) use pool::{Block, Pools};
 pub use registration::MappedFile;

@@ -3,6 +3,8 @@
 //! Pinning such pages takes a fraction of the time that the driver's allocator needs for small ones.
 
 use crate::threads::Crew;
+use crate::{Error, Memory, Result};
+use bytemuck::Pod;
 use memmap2::MmapMut;
 use std::io;
 
@@ -23,6 +25,14 @@ pub fn require(bytes: usize) -> io::Result<()> {
         Some(free) if free < bytes => Err(io::Error::other(format!("the host has {free} bytes available"))),
         _ => Ok(()),
     }
+}
+
+/// `len` zeros, whose size fits in an `isize`. An error says that they were for `memory`.
+pub fn zeroed_vec<T: Pod>(memory: Memory, len: usize) -> Result<Vec<T>> {
+    let bytes = len * size_of::<T>();
+    let refuse = |cause: String| Error::OutOfMemory { memory, bytes, cause };
+    require(bytes).map_err(|error| refuse(error.to_string()))?;
+    bytemuck::try_zeroed_vec(len).map_err(|()| refuse("the allocator refused".into()))
 }
 
 /// Zeroed host memory.

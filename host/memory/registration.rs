@@ -89,7 +89,7 @@ impl MappedFile {
         let mapping = std::fs::File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
         let mapping = mapping.map_err(|error| Error::file(path, error))?;
         // Pinning reads the whole file in, so one that does not fit stays pageable.
-        let registration = super::require_host_memory(mapping.len()).ok().and_then(|()| {
+        let registration = super::pages::require(mapping.len()).ok().and_then(|()| {
             // SAFETY: the mapping outlives the registration, and transfers borrow `self`.
             unsafe { Registration::new(backend, mapping.as_ptr() as usize, mapping.len(), true) }.ok()
         });
@@ -98,7 +98,7 @@ impl MappedFile {
 
     /// The file's bytes.
     pub fn bytes(&self) -> View<'_, u8> {
-        let layout = Layout::dense(&[self.mapping.len()], 1).expect("a mapping's length fits in an isize");
+        let layout = super::view::row::<u8>(self.mapping.len());
         let pageable = Place::pageable(self.mapping.as_ptr() as usize);
         // SAFETY: the layout covers the mapping, which the view borrows and cannot write.
         unsafe {

@@ -89,15 +89,11 @@ impl Footprint {
     }
 }
 
-fn is_pageable(transfer: &Transfer) -> bool {
-    transfer.memory().contains(&Memory::Pageable)
-}
-
 fn by_dma(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
-    if !transfer.memory().contains(&Memory::Device) {
+    if !transfer.touches(Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    let (costs, pageable) = (profile.dma.of(transfer.memory()), is_pageable(transfer));
+    let (costs, pageable) = (profile.dma.of(transfer.memory()), transfer.touches(Memory::Pageable));
     let bytes =
         at_rate(transfer.bytes() as f64, if pageable { costs.pageable_gb_per_s } else { costs.gb_per_s });
     if transfer.axes.is_empty() {
@@ -188,10 +184,10 @@ fn over_the_bus(transfer: &Transfer, host: End, profile: &Profile) -> f64 {
 
 fn by_kernel(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     let memory = transfer.memory();
-    if is_pageable(transfer) {
+    if transfer.touches(Memory::Pageable) {
         return Err(Refusal::Pageable);
     }
-    if !memory.contains(&Memory::Device) {
+    if !transfer.touches(Memory::Device) {
         return Err(Refusal::NoDevice);
     }
     let side = |end: End| match memory[end] {
@@ -213,7 +209,7 @@ fn legs(transfer: &Transfer, middle: Memory) -> Result<[Transfer; 2], Refusal> {
 
 fn by_pack(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
     transfer.host_end().ok_or(Refusal::NoLink)?;
-    if is_pageable(transfer) {
+    if transfer.touches(Memory::Pageable) {
         return Err(Refusal::Pageable);
     }
     // DMA would carry on with the rows that the kernel skipped.
@@ -302,10 +298,10 @@ pub fn staging_threads(transfer: &Transfer, profile: &Profile) -> (f64, usize) {
 }
 
 fn by_resident(transfer: &Transfer, profile: &Profile) -> Result<f64, Refusal> {
-    if !transfer.memory().contains(&Memory::Device) {
+    if !transfer.touches(Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    let most = if is_pageable(transfer) { INLINE } else { RESIDENT_BYTES };
+    let most = if transfer.touches(Memory::Pageable) { INLINE } else { RESIDENT_BYTES };
     if !transfer.axes.is_empty() || transfer.run > most {
         return Err(Refusal::NotSmall { most, runs: transfer.runs(), run: transfer.run });
     }
@@ -336,7 +332,7 @@ pub fn predict(transfer: &Transfer, route: Route, profile: &Profile) -> Result<f
         Route::Pack => by_pack(transfer, profile),
         Route::Staged => Staged::of(transfer, profile).map(|staged| staged.time(profile)),
         Route::Resident => by_resident(transfer, profile),
-        Route::Cpu if transfer.memory().contains(&Memory::Device) => Err(Refusal::OnDevice),
+        Route::Cpu if transfer.touches(Memory::Device) => Err(Refusal::OnDevice),
         Route::Cpu => {
             let alone = on_one_thread(transfer, profile);
             Ok(alone.min(profile.cpu.wake_us + on_all_threads(alone, profile)))

@@ -125,14 +125,8 @@ impl Profile {
         in_place: bool,
         options: impl Into<Options>,
     ) -> Result<Explanation> {
-        if src.layout.elem() != dst.layout.elem() {
-            Error::limit(
-                "the destination's element size",
-                dst.layout.elem(),
-                src.layout.elem(),
-                src.layout.elem(),
-            )?;
-        }
+        let elem = src.layout.elem();
+        Error::limit("the destination's element size", dst.layout.elem(), elem, elem)?;
         let side = |end: End| -> Result<_> {
             let Outline { memory, layout, picked, sorted } = [src, dst][end];
             let rows = picked.map(|_| layout.extent(0)).transpose()?;

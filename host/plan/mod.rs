@@ -165,7 +165,7 @@ impl Problem {
 
     /// The predicted time in microseconds.
     pub fn predict(&self, route: Route, profile: &Profile, options: &Options) -> Result<f64, Refusal> {
-        let pageable = self.transfer.memory().contains(&Memory::Pageable);
+        let pageable = self.transfer.touches(Memory::Pageable);
         let time = match self.overlaps {
             false => cost::predict(&self.transfer, route, profile)?,
             true => {

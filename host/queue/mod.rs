@@ -113,10 +113,14 @@ impl<'a> Queue<'a> {
         result.and_then(|value| waited.map(|()| value))
     }
 
+    /// This queue, and the scope's later ones.
+    fn onwards(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |queue| queue.next.get().map(|next| &**next))
+    }
+
     /// The lanes of this queue and of all that were made from it.
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        let queues = std::iter::successors(Some(self), |queue| queue.next.get().map(|next| &**next));
-        queues
+        self.onwards()
             .flat_map(|queue| {
                 queue.helpers.get().into_iter().flat_map(|helpers| helpers.iter()).chain([queue])
             })
@@ -142,9 +146,7 @@ impl<'a> Queue<'a> {
 
     /// Another queue in the same scope, whose work runs beside this one's.
     pub fn fork(&self) -> Result<&Self> {
-        let last = std::iter::successors(Some(self), |queue| queue.next.get().map(|next| &**next))
-            .last()
-            .unwrap_or(self);
+        let last = self.onwards().last().unwrap_or(self);
         let fork = Box::new(self.sibling()?);
         Ok(last.next.get_or_init(|| fork))
     }

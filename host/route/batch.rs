@@ -43,11 +43,10 @@ impl Piece {
 
 /// Whether a copy can share a launch with others.
 fn joins(Problem { transfer, overlaps, .. }: &Problem) -> bool {
-    let memory = transfer.memory();
     !overlaps
         && !transfer.is_picked()
-        && memory.contains(&Memory::Device)
-        && !memory.contains(&Memory::Pageable)
+        && transfer.touches(Memory::Device)
+        && !transfer.touches(Memory::Pageable)
 }
 
 impl Builder<'_> {

@@ -51,7 +51,7 @@ impl Builder<'_> {
         // SAFETY: the caller vouches for the lists, and the plan refuses unchecked ones.
         let calls = (0..shape.calls).map(|call| unsafe { addresses(transfer, call, looped) });
         let copy = |address| Op::Copy(Dma { address, ..each });
-        if transfer.memory().contains(&Memory::Pageable) {
+        if transfer.touches(Memory::Pageable) {
             self.push_host(HostWork::Driver(calls.map(copy).collect()));
         } else if shape.is_batch() {
             let mut pieces = Pieces::default();

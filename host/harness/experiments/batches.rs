@@ -13,8 +13,8 @@ pub struct Pieces {
 
 impl Pieces {
     fn new(ferry: &Ferry, memory: [Memory; 2], layouts: Vec<[Layout; 2]>) -> Result<Self> {
-        let bytes =
-            [0, 1].map(|end| layouts.iter().map(|pair| pair[end].reach().end).max().unwrap_or(0) + 64);
+        let bytes = [0, 1]
+            .map(|end| layouts.iter().map(|pair| pair[end].reach().end).max().unwrap_or(0) + pattern::MARGIN);
         let mut ends = Ends::new(ferry, memory, bytes)?;
         layouts
             .iter()
@@ -69,28 +69,19 @@ impl Experiment for Pieces {
 
     fn drive(&mut self, method: &str, options: Options, driver: Driver<'_>) -> Result<()> {
         let (Ends { ferry, src, dst, .. }, layouts) = (&mut self.ends, &self.layouts);
-        let source =
-            |layout: &Layout| src.view().as_strided::<u8>(layout.offset(), layout.shape(), layout.strides());
+        let source = |layout: &Layout| pattern::part(src.view(), layout);
         if method == "one-by-one" {
             return driver(&mut || {
                 ferry.scope(|queue| {
                     let dst = queue.lend(dst.view_mut());
                     layouts.iter().try_for_each(|[from, to]| {
-                        queue
-                            .copy_with(
-                                source(from)?,
-                                dst.as_strided(to.offset(), to.shape(), to.strides())?,
-                                options,
-                            )
-                            .map(drop)
+                        queue.copy_with(source(from)?, pattern::part(dst, to)?, options).map(drop)
                     })
                 })
             });
         }
         let (mut batch, shared) = (ferry.batch(), dst.view_mut().shared());
-        layouts.iter().try_for_each(|[from, to]| {
-            batch.push(source(from)?, shared.as_strided(to.offset(), to.shape(), to.strides())?)
-        })?;
+        layouts.iter().try_for_each(|[from, to]| batch.push(source(from)?, pattern::part(shared, to)?))?;
         if let Ok(route) = method.parse::<Route>() {
             return driver(&mut || ferry.copy_batch(&batch, Options { route, ..options }).map(drop));
         }

@@ -2,7 +2,7 @@
 
 use super::{Ends, check_sum, named, sum_words};
 use crate::gpu::kernels::lab::Style;
-use crate::harness::pattern::{Contents, fill_pattern};
+use crate::harness::pattern::{Contents, MARGIN, fill_pattern};
 use crate::harness::{Check, Driver, Experiment, Lab, Outcome};
 use crate::{Buffer, Ferry, Grid, Memory, Options, Result, Route};
 
@@ -13,8 +13,6 @@ const STYLES: [(&str, Style); 5] = [
     ("block", Style::Block),
     ("grid", Style::Grid),
 ];
-/// Bytes after the view, which must stay untouched.
-const MARGIN: usize = 64;
 /// The reader's chunks, if the card's shared memory holds them.
 const READER_CHUNK: usize = 48 << 10;
 
