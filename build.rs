@@ -33,24 +33,32 @@ crate-type = ["cdylib", "rlib"]
 
 [features]
 sm90 = ["cuferry-gpu/sm90"]
+kernels = ["cuferry-gpu/kernels"]
+lab = ["cuferry-gpu/lab"]
 
 [dependencies]
-cuferry-gpu = {{ path = {gpu:?}, features = ["kernels", "rust-cuda"] }}
+cuferry-gpu = {{ path = {gpu:?}, features = ["rust-cuda"] }}
 
 [workspace]
 "#
     );
     std::fs::create_dir_all(&wrapper)
+        .and_then(|()| std::fs::create_dir_all(out.join("lab")))
         .and_then(|()| std::fs::write(wrapper.join("Cargo.toml"), manifest))
         .and_then(|()| std::fs::write(wrapper.join("lib.rs"), "extern crate cuferry_gpu;\n"))
         .expect("OUT_DIR is writable");
-    for (sm, features) in [(70, ""), (90, "sm90")] {
+    for (folder, sm, features) in
+        [(".", 70, "kernels"), (".", 90, "kernels,sm90"), ("lab", 70, "lab"), ("lab", 90, "lab,sm90")]
+    {
         // Parsed, because the crates.io release has no name for sm_90.
         let Ok(NvvmOption::Arch(arch)) = format!("-arch=compute_{sm}").parse() else {
             panic!("this cuda_builder does not know compute_{sm}; see \"Rust-CUDA\" in docs/kernels.md");
         };
         let builder = CudaBuilder::new(&wrapper).arch(arch).build_args(&["--features", features]);
-        builder.copy_to(out.join(format!("sm_{sm}.ptx"))).build().expect("Rust-CUDA compiles the kernels");
+        builder
+            .copy_to(out.join(format!("{folder}/sm_{sm}.ptx")))
+            .build()
+            .expect("Rust-CUDA compiles the kernels");
     }
     out
 }

@@ -79,12 +79,6 @@ impl Ferry {
         };
         Ok(Module { module: backend.load(best.ok_or_else(none)?.text)?, context: backend.context() })
     }
-
-    /// The module of cuferry's own kernels.
-    #[cfg(feature = "harness")]
-    pub(crate) fn built_in_module(&self) -> Module {
-        Module { module: self.engine().kernels.module.clone(), context: self.engine().backend.context() }
-    }
 }
 
 impl<'a> Queue<'a> {

@@ -5,8 +5,8 @@
 //! is implied: synchronize the group before one thread reads what another wrote.
 
 use crate::group::DEPTH;
-use crate::index::{Axes, Axis};
-use crate::slot::{self, Ends, Lead, Run, Slot};
+use crate::index::{Dimension, Dimensions};
+use crate::slot::{self, EdgeWords, Lead, Run, Slot};
 use crate::walk::{MAX_BYTES, Walk};
 use crate::{Group, View, ViewMut};
 use bytemuck::Pod;
@@ -14,7 +14,7 @@ use bytemuck::Pod;
 /// Copies the slots `first..first + count` of a run.
 #[inline(always)]
 pub(crate) unsafe fn slots(group: Group, run: Run, lead: Lead, first: u32, count: u32) {
-    let ends = Ends::new(run.src, run.src + run.len as usize);
+    let ends = EdgeWords::new(run.src, run.src + run.len as usize);
     for columns in group.rounds(count) {
         let mut slots = [Slot::default(); DEPTH];
         unroll!(i < 4, {
@@ -27,7 +27,7 @@ pub(crate) unsafe fn slots(group: Group, run: Run, lead: Lead, first: u32, count
 }
 
 #[inline(always)]
-pub(crate) unsafe fn led(group: Group, dst: *mut u8, src: *const u8, len: usize, lead: Lead) {
+unsafe fn led(group: Group, dst: *mut u8, src: *const u8, len: usize, lead: Lead) {
     let lead = if group.size() < slot::LINE / 16 { Lead::Neither } else { lead };
     let mut done = 0;
     while done < len {
@@ -49,7 +49,7 @@ pub(crate) unsafe fn led(group: Group, dst: *mut u8, src: *const u8, len: usize,
 /// or accesses `dst`.
 #[inline(always)]
 pub unsafe fn bytes(group: Group, dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller keeps both ranges valid, apart and undisturbed; the lead only orders the accesses.
     unsafe { led(group, dst, src, len, Lead::Destination) }
 }
 
@@ -59,7 +59,7 @@ pub unsafe fn bytes(group: Group, dst: *mut u8, src: *const u8, len: usize) {
 /// As [`bytes`].
 #[inline(always)]
 pub unsafe fn fetch(group: Group, dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller keeps both ranges valid, apart and undisturbed; the lead only orders the accesses.
     unsafe { led(group, dst, src, len, Lead::Source) }
 }
 
@@ -104,7 +104,7 @@ pub unsafe fn strided<T: Pod, const N: usize>(
         return Ok(());
     }
     let (mut run, mut merging) = (size_of::<T>(), true);
-    let mut axes = Axes { rank: N as u32, axes: [Axis::UNIT; N] };
+    let mut axes = Dimensions { rank: N as u32, axes: [Dimension::UNIT; N] };
     unroll!(i < 8, {
         if i < N {
             let k = N - 1 - i;
@@ -112,12 +112,12 @@ pub unsafe fn strided<T: Pod, const N: usize>(
             if merging {
                 run *= shape[k];
             } else {
-                axes.axes[i] = Axis::new(shape[k] as u32, from[k], to[k]);
+                axes.axes[i] = Dimension::new(shape[k] as u32, from[k], to[k]);
             }
         }
     });
     let lead = Lead::of(src.is_on_host(), dst.is_on_host());
-    let walk = Walk::new(src.as_ptr() as usize, dst.as_mut_ptr() as usize, run, axes, Axis::UNIT, lead);
+    let walk = Walk::new(src.as_ptr() as usize, dst.as_mut_ptr() as usize, run, axes, Dimension::UNIT, lead);
     // SAFETY: the walk covers exactly the views' elements, and the caller vouches for exclusive access.
     unsafe { walk.copy(group) };
     Ok(())

@@ -54,7 +54,7 @@ pub struct Pair {
 /// One axis of a copy.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Axis {
+pub struct Dimension {
     /// How many steps it has.
     pub extent: Divisor,
     /// The source's stride in bytes.
@@ -63,7 +63,7 @@ pub struct Axis {
     pub dst: isize,
 }
 
-impl Axis {
+impl Dimension {
     /// An axis of one step.
     pub const UNIT: Self = Self::new(1, 0, 0);
 
@@ -86,17 +86,17 @@ impl Axis {
 /// Up to `N` axes, at most 16, the fastest first.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Axes<const N: usize> {
+pub struct Dimensions<const N: usize> {
     /// How many are in use.
     pub rank: u32,
     /// The axes.
-    pub axes: [Axis; N],
+    pub axes: [Dimension; N],
 }
 
-impl<const N: usize> Axes<N> {
+impl<const N: usize> Dimensions<N> {
     /// Collects axes, or returns `None` if there are more than `N`.
-    pub fn collect(axes: impl IntoIterator<Item = Axis>) -> Option<Self> {
-        let mut all = Self { rank: 0, axes: [Axis::UNIT; N] };
+    pub fn collect(axes: impl IntoIterator<Item = Dimension>) -> Option<Self> {
+        let mut all = Self { rank: 0, axes: [Dimension::UNIT; N] };
         for axis in axes {
             *all.axes.get_mut(all.rank as usize)? = axis;
             all.rank += 1;

@@ -48,6 +48,8 @@ mod group;
 pub mod index;
 #[doc(hidden)]
 pub mod kernels;
+#[doc(hidden)]
+pub mod picks;
 mod reader;
 mod ring;
 mod slot;
@@ -62,5 +64,5 @@ pub use reader::Reader;
 pub use ring::{Message, Ring};
 pub use view::{View, ViewMut};
 
-#[cfg(feature = "kernels")]
+#[cfg(any(feature = "kernels", feature = "lab"))]
 panic_handler!();

@@ -99,13 +99,24 @@ impl Ring {
         (bits <= PAYLOAD).then_some(bits)
     }
 
+    #[inline(always)]
+    fn post_whole(self, number: u64, message: Message) {
+        let words = encode(message);
+        unroll!(i < 8, { self.post(number, i, words[i]) });
+    }
+
+    #[inline(always)]
+    fn has_room(&mut self, number: u64) -> bool {
+        if number >= self.room {
+            self.room = self.received().get() + (1 << self.log2_slots);
+        }
+        number < self.room
+    }
+
     /// Waits for room for message `number`, and orders this thread's earlier writes before it.
     #[inline(always)]
     fn make_room(&mut self, number: u64, deadline: Deadline) -> Result<(), TimedOut> {
-        if number >= self.room {
-            let slots = 1 << self.log2_slots;
-            self.room = self.received().wait(number + 1 - slots, deadline)? + slots;
-        }
+        deadline.wait(|| self.has_room(number).then_some(()))?;
         self.fence();
         Ok(())
     }
@@ -125,9 +136,19 @@ impl Ring {
     #[inline(always)]
     pub fn send(&mut self, number: u64, message: Message, deadline: Deadline) -> Result<(), TimedOut> {
         self.make_room(number, deadline)?;
-        let words = encode(message);
-        unroll!(i < 8, { self.post(number, i, words[i]) });
+        self.post_whole(number, message);
         Ok(())
+    }
+
+    /// Sends message `number` if there is room for it now, and says whether there was.
+    #[inline(always)]
+    pub fn try_send(&mut self, number: u64, message: Message) -> bool {
+        let has_room = self.has_room(number);
+        if has_room {
+            self.fence();
+            self.post_whole(number, message);
+        }
+        has_room
     }
 
     /// Receives message `number` if it has arrived. On the GPU that takes a trip over the bus for each word.

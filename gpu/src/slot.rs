@@ -39,9 +39,9 @@ impl Lead {
 /// Only the low 32 bits of each address are kept: a false match merely takes the narrow path.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Ends(u32, u32);
+pub struct EdgeWords(u32, u32);
 
-impl Ends {
+impl EdgeWords {
     /// Matches no aligned word.
     const NEVER: u32 = 1;
 
@@ -125,7 +125,7 @@ struct Loading {
 impl Slot {
     /// Starts the slot's loads. At an end of the source it copies the bytes singly instead.
     #[inline(always)]
-    unsafe fn start(self, ends: Ends) -> Loading {
+    unsafe fn start(self, ends: EdgeWords) -> Loading {
         let Self { src, dst, mut from, to } = self;
         if ends.near(src as u32) {
             while from < to {
@@ -216,9 +216,10 @@ fn join([first, second]: [Word; 2], shift: u32) -> Word {
 /// The slots' source bytes are readable, in the one allocation whose reach `ends` describes. No other
 /// thread accesses their destination bytes, or with `PADDED` their whole destination words.
 #[inline(always)]
-pub(crate) unsafe fn transfer<const PADDED: bool>(ends: Ends, slots: [Slot; DEPTH]) {
+pub(crate) unsafe fn transfer<const PADDED: bool>(ends: EdgeWords, slots: [Slot; DEPTH]) {
     let mut loading = [Loading::default(); DEPTH];
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller makes each slot's source readable and its destination this thread's, and each
+    // slot is loaded before it is finished.
     unsafe {
         unroll!(i < 4, { loading[i] = slots[i].start(ends) });
         // Neighbouring threads have just asked for these words, in whole lines, so they come from the cache.

@@ -7,116 +7,15 @@
 use crate::Group;
 use crate::arch::{self, Word};
 use crate::group::DEPTH;
-use crate::index::{Axes, Axis, Divisor, Pair, log2};
+use crate::index::{Dimension, Dimensions, Divisor, Pair, log2};
+use crate::picks::Picks;
 use crate::slot::{self, LINE, Run, Slot};
-pub use crate::slot::{Ends, Lead};
+pub use crate::slot::{EdgeWords, Lead};
 
 /// The most bytes in one walk, which keeps its item numbers below 2^31.
 pub const MAX_BYTES: usize = 1 << 30;
 /// Items that one thread moves in a round.
 pub const ITEMS_PER_THREAD: usize = DEPTH;
-
-/// The integer type of an index list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum IndexType {
-    /// `u32`
-    U32,
-    /// `i32`
-    I32,
-    /// `i64`
-    I64,
-}
-
-impl IndexType {
-    /// Bytes in one index.
-    #[inline(always)]
-    pub fn size(self) -> usize {
-        if self == Self::I64 { 8 } else { 4 }
-    }
-
-    /// Entry `position` of the list at `list`.
-    ///
-    /// # Safety
-    /// That entry is aligned and readable.
-    #[inline(always)]
-    pub unsafe fn read(self, list: usize, position: usize) -> i64 {
-        // SAFETY: exactly the caller's promise.
-        unsafe {
-            match self {
-                Self::U32 => (list as *const u32).add(position).read().into(),
-                Self::I32 => (list as *const i32).add(position).read().into(),
-                Self::I64 => (list as *const i64).add(position).read(),
-            }
-        }
-    }
-}
-
-/// The rows that one side of a copy takes from its table.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Picks {
-    /// The address of the indices, or 0 to take the rows in order.
-    pub list: usize,
-    /// Rows in the table.
-    pub rows: usize,
-    /// The position of `list` in the caller's whole list.
-    pub first: usize,
-    /// Where to write a [`BadIndex`]: 16 aligned bytes, or 0 if the host has checked the list.
-    pub report: usize,
-    /// The indices' type.
-    pub kind: IndexType,
-}
-
-/// What a kernel found wrong with an index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BadIndex {
-    /// Where it stands in the list.
-    pub position: usize,
-    /// Its value.
-    pub index: i64,
-}
-
-impl BadIndex {
-    /// Decodes a report that started as zeros.
-    pub fn decode(report: [u64; 2]) -> Option<Self> {
-        Some(Self { position: report[0].checked_sub(1)? as usize, index: report[1] as i64 })
-    }
-}
-
-impl Picks {
-    /// The rows in order.
-    pub const NONE: Self = Self { list: 0, rows: 0, first: 0, report: 0, kind: IndexType::U32 };
-
-    /// Tells the host about a bad index. If there are several, it hears of one.
-    #[inline(always)]
-    pub(crate) unsafe fn complain(&self, position: u32, index: i64) {
-        if self.report != 0 {
-            let word = Word { lo: (self.first + position as usize + 1) as u64, hi: index as u64 };
-            // SAFETY: the caller vouches for `report`.
-            unsafe { arch::store_word(self.report, word) };
-        }
-    }
-
-    /// The row for each position. An index out of range is reported, and its item switched off.
-    #[inline(always)]
-    unsafe fn rows(&self, positions: [u32; DEPTH], live: &mut [bool; DEPTH]) -> [usize; DEPTH] {
-        let mut rows = [0; DEPTH];
-        unroll!(i < 4, { rows[i] = positions[i] as usize });
-        if self.list != 0 {
-            // SAFETY: positions are below the outer extent, and the caller vouches for that many indices.
-            unroll!(i < 4, { rows[i] = unsafe { self.kind.read(self.list, rows[i]) } as usize });
-            unroll!(i < 4, {
-                if live[i] && rows[i] >= self.rows {
-                    live[i] = false;
-                    // SAFETY: the caller vouches for `report`.
-                    unsafe { self.complain(positions[i], rows[i] as i64) };
-                }
-            });
-        }
-        rows
-    }
-}
 
 /// A strided copy of at most [`MAX_BYTES`], with up to `N` axes inside the outermost.
 #[derive(Clone, Copy, Debug)]
@@ -131,10 +30,10 @@ pub struct Walk<const N: usize> {
     skew: u32,
     lead: Lead,
     columns: Divisor,
-    ends: Ends,
-    outer: Axis,
+    ends: EdgeWords,
+    outer: Dimension,
     picks: [Picks; 2],
-    inner: Axes<N>,
+    inner: Dimensions<N>,
 }
 
 /// How a run is cut into columns.
@@ -182,7 +81,14 @@ impl Columns {
 impl<const N: usize> Walk<N> {
     /// Describes a copy of `run` contiguous bytes at each point of the axes.
     #[inline(always)]
-    pub fn new(src: usize, dst: usize, run: usize, inner: Axes<N>, outer: Axis, lead: Lead) -> Self {
+    pub fn new(
+        src: usize,
+        dst: usize,
+        run: usize,
+        inner: Dimensions<N>,
+        outer: Dimension,
+        lead: Lead,
+    ) -> Self {
         let mut bits = Pair { src: src | outer.src as usize, dst: dst | outer.dst as usize };
         let mut reach = along((src, src + run), outer);
         let mut runs = outer.extent.get();
@@ -207,7 +113,7 @@ impl<const N: usize> Walk<N> {
             skew,
             lead: columns.lead,
             columns: Divisor::new(columns.count as u32),
-            ends: Ends::new(reach.0, reach.1),
+            ends: EdgeWords::new(reach.0, reach.1),
             outer,
             picks: [Picks::NONE; 2],
             inner,
@@ -215,7 +121,7 @@ impl<const N: usize> Walk<N> {
     }
 
     /// Takes the outermost axis's rows from lists. `ends` are those of the source's whole table.
-    pub fn pick(&mut self, source: Picks, destination: Picks, ends: Ends) {
+    pub fn pick(&mut self, source: Picks, destination: Picks, ends: EdgeWords) {
         (self.picks, self.ends) = ([source, destination], ends);
     }
 
@@ -313,7 +219,7 @@ impl<const N: usize> Walk<N> {
     #[inline(always)]
     pub(crate) unsafe fn copy(&self, group: Group) {
         for items in group.rounds(self.items()) {
-            // SAFETY: exactly the caller's promise.
+            // SAFETY: the caller vouches for the walk's addresses, and `rounds` gives each item one thread.
             unsafe { self.either(items) };
         }
     }
@@ -321,7 +227,7 @@ impl<const N: usize> Walk<N> {
 
 /// The source's reach, from its start to its end, when it is repeated along `axis`.
 #[inline(always)]
-fn along((start, end): (usize, usize), axis: Axis) -> (usize, usize) {
+fn along((start, end): (usize, usize), axis: Dimension) -> (usize, usize) {
     let span = (axis.extent.get() as isize - 1).wrapping_mul(axis.src);
     (start.wrapping_add_signed(span.min(0)), end.wrapping_add_signed(span.max(0)))
 }

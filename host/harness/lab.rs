@@ -1,29 +1,62 @@
 //! The host's side of the kernels that benchmarks and tests launch.
 
-use crate::gpu::kernels::lab::{self, CopyParams, HoldParams, RequestParams, SUM_SHARED, Style, SumParams};
+use crate::gpu::kernels::lab::{self, HoldParams, LoopParams, SUM_SHARED, SumParams};
 use crate::gpu::{DmaPort, Reader};
-use crate::{Ferry, Flag, Grid, Kernel, Queue, Result, Shared};
+use crate::{Ferry, Flag, Grid, Kernel, Ptx, Queue, Result, Shared};
+use cuferry_starter::copy_bytes::{self, Scope};
+use cuferry_starter::{request_dma, thread_memcpy};
 use std::time::Duration;
+
+/// No kernel waits longer for the host.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const PTX: [Ptx<'static>; 2] = [
+    Ptx { sm: 70, text: include_str!(concat!(env!("CUFERRY_PTX"), "/lab/sm_70.ptx")) },
+    Ptx { sm: 90, text: include_str!(concat!(env!("CUFERRY_PTX"), "/lab/sm_90.ptx")) },
+];
+
+/// A way to write a copy inside a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// One `memcpy` of 1 KiB for each thread.
+    Memcpy,
+    /// `dst[i] = src[i]` on bytes, over the grid.
+    Loop,
+    /// The library's copy at warp scope.
+    Warp,
+    /// At block scope.
+    Block,
+    /// At grid scope.
+    Grid,
+}
 
 /// Typed launches of the benchmark kernels. Their byte views must be contiguous and have one axis.
 pub struct Lab {
-    copy: Kernel<CopyParams>,
-    request: Kernel<RequestParams>,
+    together: Kernel<copy_bytes::Params>,
+    memcpy: Kernel<thread_memcpy::Params>,
+    request: Kernel<request_dma::Params>,
+    plain_loop: Kernel<LoopParams>,
     sum: Kernel<SumParams>,
     stream: Kernel<SumParams>,
     hold: Kernel<HoldParams>,
 }
 
 impl Lab {
-    /// Loads the kernels.
+    /// Loads the kernels: the harness's own, and the starter crate's copies.
+    ///
+    /// # Errors
+    /// [`Error::Load`](crate::Error::Load) if the driver refuses them.
     pub fn new(ferry: &Ferry) -> Result<Self> {
-        let module = ferry.built_in_module();
+        let (own, starter) =
+            (ferry.load(&PTX)?, ferry.load(&cuferry_starter::PTX.map(|(sm, text)| Ptx { sm, text }))?);
         Ok(Self {
-            copy: module.kernel("cuferry_lab_copy", lab::copy)?,
-            request: module.kernel("cuferry_lab_request", lab::request)?,
-            sum: module.kernel("cuferry_lab_sum", lab::sum)?,
-            stream: module.kernel("cuferry_lab_stream", lab::stream)?,
-            hold: module.kernel("cuferry_lab_hold", lab::hold)?,
+            together: starter.kernel("copy_bytes", copy_bytes::copy_bytes)?,
+            memcpy: starter.kernel("thread_memcpy", thread_memcpy::thread_memcpy)?,
+            request: starter.kernel("request_dma", request_dma::request_dma)?,
+            plain_loop: own.kernel("cuferry_lab_loop", lab::plain_loop)?,
+            sum: own.kernel("cuferry_lab_sum", lab::sum)?,
+            stream: own.kernel("cuferry_lab_stream", lab::stream)?,
+            hold: own.kernel("cuferry_lab_hold", lab::hold)?,
         })
     }
 
@@ -39,36 +72,36 @@ impl Lab {
         src: Shared<'a, u8>,
         dst: Shared<'a, u8>,
     ) -> Result<()> {
-        // SAFETY: exactly the caller's promise.
+        let (src, dst) = (queue.arg(src)?, queue.arg_mut(dst)?);
+        // SAFETY: each of these kernels needs this queue's views, contiguous and apart, as the caller's are.
         unsafe {
-            queue.launch(
-                &self.copy,
-                grid,
-                CopyParams { dst: queue.arg_mut(dst)?, src: queue.arg(src)?, style },
-            )
+            let scope = match style {
+                Style::Memcpy => return queue.launch(&self.memcpy, grid, thread_memcpy::Params { dst, src }),
+                Style::Loop => return queue.launch(&self.plain_loop, grid, LoopParams { dst, src }),
+                Style::Warp => Scope::Warp,
+                Style::Block => Scope::Block,
+                Style::Grid => Scope::Grid,
+            };
+            queue.launch(&self.together, grid, copy_bytes::Params { dst, src, scope })
         }
     }
 
-    /// Queues a kernel whose blocks each ask the host for their share of a copy.
+    /// Queues a kernel that asks the host for a copy, and sets `done` to 1 once the bytes have arrived.
     ///
     /// # Safety
-    /// The views are contiguous, equally long and apart, and the port is served until the scope ends.
+    /// The views are contiguous and apart, and the port is served until the scope ends.
     pub unsafe fn request<'a>(
         &self,
         queue: &Queue<'a>,
-        blocks: u32,
         port: DmaPort,
         src: Shared<'a, u8>,
         dst: Shared<'a, u8>,
+        done: Shared<'a, u32>,
     ) -> Result<()> {
-        // SAFETY: exactly the caller's promise.
-        unsafe {
-            queue.launch(
-                &self.request,
-                Grid::new(blocks, 1),
-                RequestParams { dst: queue.arg_mut(dst)?, src: queue.arg(src)?, port },
-            )
-        }
+        let (src, dst, done) = (queue.arg(src)?, queue.arg_mut(dst)?, queue.arg_mut(done)?);
+        let params = request_dma::Params { dst, src, done, port, patience: PATIENCE.as_nanos() as u64 };
+        // SAFETY: the views are this queue's, and the caller keeps them apart and the port served.
+        unsafe { queue.launch(&self.request, Grid::new(1, 1), params) }
     }
 
     /// Queues a kernel with a block for each of `sums`, which add up to the wrapping sum of the `u32`s in
@@ -92,7 +125,7 @@ impl Lab {
             threads,
             shared: (SUM_SHARED + chunk.map_or(0, Reader::shared_bytes)) as u32,
         };
-        // SAFETY: exactly the caller's promise.
+        // SAFETY: the caller's source and chunk suit the kernel, and the grid has its blocks and shared memory.
         unsafe { queue.launch(if chunk.is_some() { &self.stream } else { &self.sum }, grid, params) }
     }
 

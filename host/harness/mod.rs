@@ -23,7 +23,7 @@ mod trial;
 
 pub use calibrate::calibrate;
 pub use case::{Case, Location, Picked, SideSpec, parse_cases, read_cases};
-pub use lab::Lab;
+pub use lab::{Lab, Style};
 pub use notation::{Shape, dtype_size};
 pub use pattern::fill_pattern;
 pub use results::{Outcome, Point, Report, Row};

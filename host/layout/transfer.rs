@@ -4,7 +4,7 @@ use super::overlap::{self, Runs};
 use super::{Layout, MAX_RANK, Memory};
 use crate::{Error, Result};
 use arrayvec::ArrayVec;
-use cuferry_gpu::walk::IndexType;
+use cuferry_gpu::picks::IndexType;
 use std::fmt;
 use std::ops::{Index, IndexMut, Range};
 

@@ -5,7 +5,7 @@ use super::{Block, Buffer, Loan, Operand, RawView, Sealed, Shared, Strided, View
 use crate::layout::Pick;
 use crate::{Error, Ferry, Memory, Result};
 use bytemuck::Pod;
-use cuferry_gpu::walk::IndexType;
+use cuferry_gpu::picks::IndexType;
 use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::sync::Arc;

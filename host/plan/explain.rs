@@ -3,7 +3,7 @@
 use super::{Options, Problem, Profile, Refusal, Route};
 use crate::layout::{End, Pick, Side, Transfer};
 use crate::{Error, Layout, Memory, Result};
-use cuferry_gpu::walk::IndexType;
+use cuferry_gpu::picks::IndexType;
 use std::fmt;
 
 /// One end of a copy that exists only on paper.

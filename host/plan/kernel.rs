@@ -3,8 +3,9 @@
 use super::{Machine, Options, tiles};
 use crate::layout::{End, Pick, Transfer};
 use cuferry_gpu::arch::Grid;
-use cuferry_gpu::index::{Axes, Axis, Pair};
-use cuferry_gpu::walk::{Columns, Ends, ITEMS_PER_THREAD, Lead, Picks, Walk};
+use cuferry_gpu::index::{Dimension, Dimensions, Pair};
+use cuferry_gpu::picks::Picks;
+use cuferry_gpu::walk::{Columns, EdgeWords, ITEMS_PER_THREAD, Lead, Walk};
 
 pub use tiles::{suits as suits_tiles, tiling};
 
@@ -39,10 +40,10 @@ pub fn leading_end(transfer: &Transfer) -> End {
 
 pub fn picks(pick: Option<Pick>, report: usize) -> Picks {
     pick.map_or(Picks::NONE, |pick| Picks {
-        list: pick.device,
+        list: pick.device.try_into().ok(),
         rows: pick.rows,
         first: pick.first,
-        report,
+        report: report.try_into().ok(),
         kind: pick.kind,
     })
 }
@@ -51,9 +52,9 @@ pub fn picks(pick: Option<Pick>, report: usize) -> Picks {
 /// indices go.
 pub fn walk<const N: usize>(transfer: &Transfer, reports: [usize; 2]) -> Walk<N> {
     let mut axes =
-        transfer.axes.iter().map(|axis| Axis::new(axis.extent as u32, axis.stride[0], axis.stride[1]));
-    let outer = axes.next().unwrap_or(Axis::UNIT);
-    let inner = Axes::collect(axes.rev()).expect("a walk has room for every axis");
+        transfer.axes.iter().map(|axis| Dimension::new(axis.extent as u32, axis.stride[0], axis.stride[1]));
+    let outer = axes.next().unwrap_or(Dimension::UNIT);
+    let inner = Dimensions::collect(axes.rev()).expect("a walk has room for every axis");
     let [src, dst] = transfer.sides;
     let mut walk = Walk::new(src.for_kernel(), dst.for_kernel(), transfer.run, inner, outer, lead(transfer));
     if transfer.is_picked() {
@@ -63,9 +64,9 @@ pub fn walk<const N: usize>(transfer: &Transfer, reports: [usize; 2]) -> Walk<N>
 }
 
 /// The ends of the source's reach.
-pub fn ends(transfer: &Transfer) -> Ends {
+pub fn ends(transfer: &Transfer) -> EdgeWords {
     let (reach, shift) = (transfer.reach(End::Src), transfer.sides[End::Src].shift);
-    Ends::new(reach.start.wrapping_add(shift), reach.end.wrapping_add(shift))
+    EdgeWords::new(reach.start.wrapping_add(shift), reach.end.wrapping_add(shift))
 }
 
 /// The most blocks for a copy of `bytes` over the link in accesses of `width` bytes, if there is a limit.

@@ -8,7 +8,7 @@ use crate::MAX_RANK;
 use crate::layout::{End, Transfer};
 use arrayvec::ArrayVec;
 use cuferry_gpu::arch::{Grid, WARP};
-use cuferry_gpu::index::{Axes, Axis, Divisor, Pair};
+use cuferry_gpu::index::{Dimension, Dimensions, Divisor, Pair};
 use cuferry_gpu::kernels::strided::Bell;
 use cuferry_gpu::kernels::tiles::{Cut, Lines, Params, TILE_AXES, UNIT_MARGIN};
 use cuferry_gpu::walk::{Columns, ITEMS_PER_THREAD, Lead, alignment};
@@ -264,22 +264,23 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
     };
     reserve(tile_bytes);
     let unit_table = reserve(4 * (tile.period() + UNIT_MARGIN as usize));
-    let axis = |i: usize, end: End| Axis::new(tile.extents[i] as u32, axes[i].stride[end], in_tile[i]);
+    let axis = |i: usize, end: End| Dimension::new(tile.extents[i] as u32, axes[i].stride[end], in_tile[i]);
     let [source, target] = End::BOTH.map(|end| Lines {
         count: Divisor::new(count[end] as u32),
         columns: Divisor::new(columns[end].count as u32),
         bytes: bytes[end] as u32,
         lead: columns[end].lead,
         table: reserve(16 * count[end]),
-        starts: Axes::collect(tile.split(end).1.map(|i| axis(i, end))).expect("a tile has few axes"),
+        starts: Dimensions::collect(tile.split(end).1.map(|i| axis(i, end))).expect("a tile has few axes"),
     });
     let mut along = tile.along_target();
-    let period = Axis::new(tile.period() as u32, 0, along.next_back().map_or(0, |slowest| in_tile[slowest]));
-    let within_run = Axis::new((transfer.run / unit) as u32, 0, unit as isize);
+    let period =
+        Dimension::new(tile.period() as u32, 0, along.next_back().map_or(0, |slowest| in_tile[slowest]));
+    let within_run = Dimension::new((transfer.run / unit) as u32, 0, unit as isize);
     let units = [within_run].into_iter().chain(along.map(|i| axis(i, End::Dst)));
 
-    let mut cuts = [Cut { axis: Axis::UNIT, step: 0, last: 0 }; 2];
-    let tiles = |i: usize| Axis::new(tile.count(i) as u32, axes[i].stride[0], axes[i].stride[1]);
+    let mut cuts = [Cut { axis: Dimension::UNIT, step: 0, last: 0 }; 2];
+    let tiles = |i: usize| Dimension::new(tile.count(i) as u32, axes[i].stride[0], axes[i].stride[1]);
     let outer = tile.order[End::Dst].iter().copied().filter(|&i| tile.extents[i] < axes[i].extent);
     for (n, i) in outer.clone().filter(|&i| tile.extents[i] > 1).enumerate() {
         cuts[n] = Cut {
@@ -304,11 +305,11 @@ pub fn tiling(transfer: &Transfer, budget: Option<u32>, machine: &Machine) -> (P
         ragged: (!(bits[1] | bytes[1]).is_multiple_of(16)).into(),
         seam: if tile.seam.is_some() { SECTOR as u32 - 1 } else { 0 },
         cuts,
-        others: Axes::collect(outer.filter(|&i| tile.extents[i] == 1).map(tiles))
+        others: Dimensions::collect(outer.filter(|&i| tile.extents[i] == 1).map(tiles))
             .expect("there is room for every axis"),
         source,
         target,
-        units: Axes::collect(units.filter(|axis| axis.extent.get() > 1)).expect("a tile has few axes"),
+        units: Dimensions::collect(units.filter(|axis| axis.extent.get() > 1)).expect("a tile has few axes"),
     };
 
     let slots = count[0] * columns[0].count;

@@ -26,7 +26,7 @@ impl Doorbell {
     }
 
     fn bell(&self) -> Bell {
-        Bell { flag: self.flag.device(), count: self.count.device() }
+        Bell { flag: self.flag.device().try_into().ok(), count: self.count.device() }
     }
 
     fn flag(&self) -> Flag {

@@ -1,14 +1,13 @@
 //! The route `kernel`: a kernel reads and writes both sides where they lie.
 
 use super::{Builder, Doorbell, Report, Scratch, Step};
-use crate::backend::{Backend, Dma, Function, Module, Op};
+use crate::backend::{Backend, Dma, Function, Op};
 use crate::engine::Engine;
 use crate::layout::{Chunks, End, Transfer};
 use crate::plan::kernel as plan;
 use crate::{Kernel, Memory, Options, Result};
-use cuferry_gpu::kernels::{batch, resident, strided, tiles};
+use cuferry_gpu::kernels::{batch, resident, scatter, strided, tiles};
 use cuferry_gpu::walk::MAX_BYTES;
-use std::sync::Arc;
 
 /// Longer index lists, and those of a long copy, are copied to the device first, rather than read over the
 /// link by each row.
@@ -16,12 +15,10 @@ const MOST_MAPPED_INDICES: usize = 2048;
 
 /// The built-in kernels, all loaded before the first is launched.
 pub struct Kernels {
-    #[cfg_attr(not(feature = "harness"), expect(dead_code))]
-    pub module: Arc<dyn Module>,
     plane: Kernel<strided::Params<1>>,
     words: Kernel<strided::Params<15>>,
     slots: Kernel<strided::Params<15>>,
-    distinct: Kernel<strided::Distinct>,
+    distinct: Kernel<scatter::Params>,
     tiles: Kernel<tiles::Params>,
     pub(super) batch: Kernel<batch::Params>,
     pub(super) resident: Kernel<resident::Params>,
@@ -40,11 +37,10 @@ impl Kernels {
             plane: Kernel::find(&module, context, "cuferry_plane", strided::words)?,
             words: Kernel::find(&module, context, "cuferry_words", strided::words)?,
             slots: Kernel::find(&module, context, "cuferry_slots", strided::slots)?,
-            distinct: Kernel::find(&module, context, "cuferry_distinct", strided::distinct)?,
+            distinct: Kernel::find(&module, context, "cuferry_distinct", scatter::distinct)?,
             tiles: Kernel::new(tiles, context),
             batch: Kernel::find(&module, context, "cuferry_batch", batch::batch)?,
             resident: Kernel::find(&module, context, "cuferry_resident", resident::serve)?,
-            module,
         })
     }
 }
@@ -74,11 +70,13 @@ impl Builder<'_> {
                 let bytes = 8 + 8 * entries;
                 veto = self.temporary(Memory::Device, bytes)?.address();
                 self.push(Op::Zero { address: veto, bytes });
-                let params = strided::Distinct {
+                let params = scatter::Params {
                     picks: plan::picks(Some(*pick), reports[end]),
                     count,
                     table: veto,
                     log2_size: entries.ilog2(),
+                    distances: 0,
+                    distance_count: 0,
                 };
                 self.push(
                     self.engine
@@ -132,13 +130,18 @@ impl Builder<'_> {
             let grid = plan::grid(part.runs() * columns.count + 128 / width, budget, &profile.machine);
             let bell = self.bell(doorbell, grid);
             self.push(match (columns.width, part.axes.len()) {
-                (0, _) => {
-                    kernels.slots.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
-                }
-                (_, ..=2) => {
-                    kernels.plane.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) })
-                }
-                _ => kernels.words.op(grid, strided::Params { bell, veto, walk: plan::walk(&part, reports) }),
+                (0, _) => kernels.slots.op(
+                    grid,
+                    strided::Params { bell, veto: veto.try_into().ok(), walk: plan::walk(&part, reports) },
+                ),
+                (_, ..=2) => kernels.plane.op(
+                    grid,
+                    strided::Params { bell, veto: veto.try_into().ok(), walk: plan::walk(&part, reports) },
+                ),
+                _ => kernels.words.op(
+                    grid,
+                    strided::Params { bell, veto: veto.try_into().ok(), walk: plan::walk(&part, reports) },
+                ),
             });
         }
     }

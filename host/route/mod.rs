@@ -21,7 +21,7 @@ use crate::layout::{End, Pick, Transfer};
 use crate::memory::{self, Block};
 use crate::plan::Problem;
 use crate::{Error, Memory, Options, Result, Route};
-use cuferry_gpu::walk::BadIndex;
+use cuferry_gpu::picks::BadIndex;
 use std::any::Any;
 use std::sync::Arc;
 

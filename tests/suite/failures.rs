@@ -83,16 +83,24 @@ fn a_failed_request_reaches_both_the_kernel_and_the_caller() -> Result<()> {
     let ferry = Config::default().simulate(simulation.clone());
     let (lab, mut src, mut dst) =
         (cuferry::harness::Lab::new(&ferry)?, ferry.pinned::<u8>(&[64])?, ferry.device::<u8>(&[64])?);
+    let mut done = ferry.pinned_from(&[7u32][..])?;
     let result = ferry.serve_dma(|port| {
         // The launch succeeds, and the copy that it asks for does not.
         simulation.fail(Fault::Submission, 1, 1);
         // SAFETY: the views are whole buffers, and the port is being served.
         ferry
             .scope(|queue| unsafe {
-                lab.request(queue, 1, port, queue.lend(src.view_mut()), queue.lend(dst.view_mut()))
+                lab.request(
+                    queue,
+                    port,
+                    queue.lend(src.view_mut()),
+                    queue.lend(dst.view_mut()),
+                    queue.lend(done.view_mut()),
+                )
             })
             .inspect_err(|error| panic!("{error}"))
     });
     assert!(result.unwrap_err().to_string().starts_with("request 0 of a kernel, for 64 bytes failed"));
+    assert_eq!(done.as_slice()?, [0]);
     Ok(())
 }

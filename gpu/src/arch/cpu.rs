@@ -47,7 +47,7 @@ macro_rules! atomics {
         /// `at` is the address of a live, aligned `u64` that others access only atomically meanwhile.
         #[inline]
         pub unsafe fn $name(at: usize, $($arg: u64),*) $(-> $ret)? {
-            // SAFETY: exactly the caller's promise.
+            // SAFETY: the caller keeps the `u64` alive and aligned, and every access to it is atomic.
             let $word = unsafe { AtomicU64::from_ptr(at as *mut u64) };
             $body
         }
@@ -65,10 +65,26 @@ atomics! {
     fn store_release(value) = |word| word.store(value, Ordering::Release);
     /// Adds and returns the old value. Atomic within the GPU only, so not for host memory.
     fn fetch_add(value) -> u64 = |word| word.fetch_add(value, Ordering::Relaxed);
+    /// Keeps the larger of the two values, and returns the old one. Atomic within the GPU only.
+    fn fetch_max(value) -> u64 = |word| word.fetch_max(value, Ordering::Relaxed);
     /// Writes `new` if the value is `old`, and returns what it was. Atomic within the GPU only.
     fn compare_swap(old, new) -> u64 = |word| {
         word.compare_exchange(old, new, Ordering::Relaxed, Ordering::Relaxed).unwrap_or_else(|seen| seen)
     };
+}
+
+/// Keeps the `value` of the highest `rank` in two `u64`s, each with the rank above one half of the value.
+///
+/// An atomic takes a microsecond over the bus, so the GPU looks at the rank before it makes any.
+///
+/// # Safety
+/// Both are live and aligned, outside shared memory, and only this GPU's atomics access them meanwhile.
+#[inline]
+pub unsafe fn keep_highest(at: usize, rank: u32, value: u64) {
+    for (address, half) in [(at, value as u32), (at + 8, (value >> 32) as u32)] {
+        // SAFETY: the caller keeps both words alive, and every access to them is atomic.
+        unsafe { fetch_max(address, u64::from(rank) << 32 | u64::from(half)) };
+    }
 }
 
 /// Reads a byte from memory rather than from the multiprocessor's cache.
@@ -77,7 +93,7 @@ atomics! {
 /// The byte is readable.
 #[inline]
 pub unsafe fn load_fresh_byte(at: usize) -> u32 {
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller says that the byte is readable, and a byte needs no alignment.
     unsafe { (at as *const u8).read().into() }
 }
 
@@ -139,7 +155,7 @@ pub unsafe fn load_word(at: usize, needed: Range<u32>) -> Word {
 #[inline(always)]
 pub unsafe fn store_word(at: usize, word: Word) {
     debug_assert!(at.is_multiple_of(16));
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller may write these 16 bytes, whose alignment is more than a `u64` needs.
     unsafe { (at as *mut [u64; 2]).write([word.lo, word.hi]) }
 }
 
@@ -151,7 +167,7 @@ pub unsafe fn store_word(at: usize, word: Word) {
 pub unsafe fn store_if<const BYTES: usize>(wanted: bool, at: usize, bits: u64) {
     if wanted {
         debug_assert!(at.is_multiple_of(BYTES));
-        // SAFETY: exactly the caller's promise.
+        // SAFETY: the bytes are wanted, so the caller may write them; `bits` has eight to read.
         unsafe { (at as *mut u8).copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), BYTES) }
     }
 }
@@ -176,7 +192,7 @@ impl SharedBase {
         let at = self.0 + offset as usize;
         debug_assert!(at.is_multiple_of(BYTES));
         let mut bytes = [0; 8];
-        // SAFETY: exactly the caller's promise.
+        // SAFETY: the caller keeps the bytes inside the block's shared memory, which outlives its threads.
         bytes[..BYTES].copy_from_slice(unsafe { &*(at as *const [u8; BYTES]) });
         u64::from_le_bytes(bytes)
     }
@@ -190,7 +206,7 @@ pub const HAS_BULK: bool = true;
 /// # Safety
 /// `barrier` is eight aligned bytes of shared memory with no other use until [`bulk_close`].
 pub unsafe fn bulk_open(barrier: usize) {
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the barrier is an aligned `u64` of shared memory that only these functions use.
     unsafe { store_relaxed(barrier, 0) }
 }
 
@@ -207,7 +223,8 @@ pub unsafe fn bulk_close(_barrier: usize) {}
 /// their addresses and length are multiples of 16.
 pub unsafe fn bulk_load(barrier: usize, dst: usize, src: usize, bytes: u32) {
     debug_assert!((dst | src | bytes as usize).is_multiple_of(16));
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the caller keeps both ranges valid, and shared memory is apart from the source. The barrier
+    // is open, so it is a live `u64`.
     unsafe {
         (dst as *mut u8).copy_from_nonoverlapping(src as *const u8, bytes as usize);
         fetch_add(barrier, 1);
@@ -219,6 +236,6 @@ pub unsafe fn bulk_load(barrier: usize, dst: usize, src: usize, bytes: u32) {
 /// # Safety
 /// The barrier is open, and no later load has started on it.
 pub unsafe fn bulk_landed(barrier: usize, turn: u32) -> bool {
-    // SAFETY: exactly the caller's promise.
+    // SAFETY: the barrier is open, so it is a live, aligned `u64`.
     unsafe { load_relaxed(barrier) as u32 != turn }
 }

@@ -2,11 +2,16 @@
 //!
 //! The block's threads are coroutines. Each runs until it ends or must wait, at a barrier, a warp
 //! operation or a [`pause`], and then the next takes its turn.
+//!
+//! A panic abandons the block. From then on no thread gives way: each waiting one unwinds in its turn, so
+//! destructors never switch stacks.
 
 use super::{Grid, WARP};
+use core::any::Any;
 use core::cell::{Cell, RefCell};
 use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
-use std::{rc::Rc, thread_local, vec, vec::Vec};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::{boxed::Box, rc::Rc, thread_local, vec, vec::Vec};
 
 const STACK_BYTES: usize = 256 << 10;
 
@@ -30,13 +35,11 @@ impl Barrier {
         }
     }
 
-    fn wait(&self, block: &Block) {
+    fn wait(&self, block: &RunningBlock) {
         let round = self.round.get();
         self.waiting.update(|waiting| waiting + 1);
         self.open_if_full();
-        while self.round.get() == round {
-            block.give_way();
-        }
+        while self.round.get() == round && block.give_way() {}
     }
 
     fn leave(&self) {
@@ -45,7 +48,7 @@ impl Barrier {
     }
 }
 
-struct Block {
+struct RunningBlock {
     grid: Grid,
     index: u32,
     thread: Cell<u32>,
@@ -55,15 +58,41 @@ struct Block {
     warps: Vec<Barrier>,
     /// What each thread offers to the current warp operation.
     offers: Vec<Cell<u32>>,
+    /// The CPU thread was already unwinding when the block started.
+    began_in_panic: bool,
+    abandoned: Cell<bool>,
+    /// The first panic, which [`run_block`] passes on.
+    panic: RefCell<Option<Box<dyn Any + Send>>>,
 }
 
-impl Block {
-    fn give_way(&self) {
-        let yielder = self.yielder.get();
-        // SAFETY: each coroutine stores its own yielder when it starts or resumes, so this one belongs
-        // to the running coroutine and lives on its stack.
-        unsafe { (*yielder).suspend(()) };
-        self.yielder.set(yielder);
+/// Unwinds the waiting threads of an abandoned block.
+struct Abandoned;
+
+impl RunningBlock {
+    fn abandon(&self, panic: Box<dyn Any + Send>) {
+        self.abandoned.set(true);
+        if !panic.is::<Abandoned>() && self.panic.borrow().is_none() {
+            self.panic.replace(Some(panic));
+        }
+    }
+
+    /// Lets the other threads run. Returns `false` instead if this one is unwinding, and must not wait.
+    fn give_way(&self) -> bool {
+        if std::thread::panicking() && !self.began_in_panic {
+            self.abandoned.set(true);
+            return false;
+        }
+        if !self.abandoned.get() {
+            let yielder = self.yielder.get();
+            // SAFETY: each coroutine stores its own yielder when it starts or resumes, so this one belongs
+            // to the running coroutine and lives on its stack.
+            unsafe { (*yielder).suspend(()) };
+            self.yielder.set(yielder);
+        }
+        if self.abandoned.get() {
+            resume_unwind(Box::new(Abandoned));
+        }
+        true
     }
 
     fn warp(&self) -> &Barrier {
@@ -82,17 +111,16 @@ impl Block {
 }
 
 thread_local! {
-    static RUNNING: RefCell<Option<Rc<Block>>> = const { RefCell::new(None) };
-    static SPINS: Cell<u8> = const { Cell::new(0) };
+    static RUNNING: RefCell<Option<Rc<RunningBlock>>> = const { RefCell::new(None) };
     static STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
-fn running() -> Rc<Block> {
+fn running() -> Rc<RunningBlock> {
     RUNNING.with_borrow(Clone::clone).expect("this function is for use inside a kernel")
 }
 
 /// Restores the thread's state, even when a kernel panics.
-struct Restore(Option<Rc<Block>>);
+struct Restore(Option<Rc<RunningBlock>>);
 
 impl Drop for Restore {
     fn drop(&mut self) {
@@ -103,9 +131,9 @@ impl Drop for Restore {
 /// Runs block `index` of `grid`, calling `kernel` once for each of its threads. Host only.
 ///
 /// # Panics
-/// If the kernel does.
+/// If the kernel does, once every thread that had started has unwound.
 pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
-    let block = Rc::new(Block {
+    let block = Rc::new(RunningBlock {
         grid,
         index,
         thread: Cell::new(0),
@@ -117,6 +145,9 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
             .map(|t| Barrier::new(WARP.min(grid.threads - t)))
             .collect(),
         offers: vec![Cell::new(0); grid.threads as usize],
+        began_in_panic: std::thread::panicking(),
+        abandoned: Cell::new(false),
+        panic: RefCell::new(None),
     });
     let _restore = Restore(RUNNING.replace(Some(block.clone())));
     let block = &*block;
@@ -132,14 +163,19 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
             }
         }
     };
-    for thread in 0..grid.threads {
-        let stack = STACKS.with_borrow_mut(Vec::pop);
-        let stack = stack.unwrap_or_else(|| DefaultStack::new(STACK_BYTES).expect("no memory for a stack"));
+    for thread in (0..grid.threads).take_while(|_| !block.abandoned.get()) {
+        let Ok(stack) = STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)
+        else {
+            block.abandon(Box::new("there is no memory for a thread's stack"));
+            break;
+        };
         // SAFETY: the coroutine borrows `block` and `kernel`, and ends or is dropped in this function.
         let coroutine = unsafe {
             Coroutine::with_stack_unchecked(stack, move |yielder: &Yielder<(), ()>, ()| {
                 block.yielder.set(yielder);
-                kernel();
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(kernel)) {
+                    block.abandon(panic);
+                }
             })
         };
         advance(thread, coroutine, &mut waiting);
@@ -149,6 +185,10 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
             advance(thread, coroutine, &mut waiting);
         }
     }
+    if let Some(panic) = block.panic.take() {
+        resume_unwind(panic);
+    }
+    assert!(!block.abandoned.get(), "a thread of the block waited while it was unwinding");
 }
 
 /// This thread's index in its block.
@@ -207,8 +247,6 @@ pub fn pause() {
             }
             block.give_way();
         }
-        // The host's end of a wait. It mostly spins, but must not starve a thread that it waits for.
-        None if SPINS.replace(SPINS.get().wrapping_add(1)) == u8::MAX => std::thread::yield_now(),
-        None => core::hint::spin_loop(),
+        None => std::thread::yield_now(),
     }
 }

@@ -36,6 +36,13 @@ instructions! {
     pub [unsafe] fn load_fresh_byte(at: usize = reg64) -> v: u32 = reg32, "ld.relaxed.sys.u8 {v}, [{at}];";
     pub [unsafe] fn fetch_add(at: usize = reg64, n: u64 = reg64) -> v: u64 = reg64,
         "atom.relaxed.gpu.add.u64 {v}, [{at}], {n};";
+    pub [unsafe] fn fetch_max(at: usize = reg64, n: u64 = reg64) -> v: u64 = reg64,
+        "atom.relaxed.gpu.max.u64 {v}, [{at}], {n};";
+    pub [unsafe] fn keep_highest(at: usize = reg64, rank: u32 = reg32, value: u64 = reg64),
+        "{{ .reg .pred p; .reg .b32 seen, low, high; .reg .b64 word; mov.b64 {{low, high}}, {value};
+        ld.relaxed.gpu.global.u32 seen, [{at}+4]; setp.lt.u32 p, seen, {rank};
+        mov.b64 word, {{low, {rank}}}; @p red.relaxed.gpu.global.max.u64 [{at}], word;
+        mov.b64 word, {{high, {rank}}}; @p red.relaxed.gpu.global.max.u64 [{at}+8], word; }}";
     pub [unsafe] fn compare_swap(at: usize = reg64, old: u64 = reg64, new: u64 = reg64) -> v: u64 = reg64,
         "atom.relaxed.gpu.cas.b64 {v}, [{at}], {old}, {new};";
     pub [] fn fence_system(), "fence.acq_rel.sys;";
@@ -135,6 +142,8 @@ impl SharedBase {
 
 pub const HAS_BULK: bool = cfg!(feature = "sm90");
 
+/// The destination is `shared::cta`, which needs PTX 8.6. The older `shared::cluster` form becomes a call
+/// into the driver on sm_120, for which the driver reserves gigabytes.
 #[cfg(feature = "sm90")]
 mod bulk {
     use super::{asm, to_shared};
@@ -145,7 +154,7 @@ mod bulk {
         [unsafe] fn expect(at: u64 = reg64, n: u32 = reg32),
             "mbarrier.arrive.expect_tx.shared.b64 _, [{at}], {n};";
         [unsafe] fn start(dst: u64 = reg64, src: usize = reg64, n: u32 = reg32, at: u64 = reg64),
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{dst}], [{src}], {n}, [{at}];";
+            "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [{dst}], [{src}], {n}, [{at}];";
         [unsafe] fn test(at: u64 = reg64, phase: u32 = reg32) -> v: u32 = reg32,
             "{{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [{at}], {phase}; selp.u32 {v}, 1, 0, p; }}";
     }

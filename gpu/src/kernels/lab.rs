@@ -1,112 +1,30 @@
 //! Kernels that benchmarks and tests launch as a user would launch their own.
+//!
+//! They have their own PTX, which only the harness loads. Its other kernels are `cuferry-starter`'s.
 
 use crate::arch::{self, WARP, Word};
 use crate::group::DEPTH;
-use crate::walk::Lead;
-use crate::{Deadline, DmaPort, Flag, Group, Reader, View, ViewMut, copy};
+use crate::{Deadline, Flag, Group, Reader, View, ViewMut};
 
 /// No wait in these kernels is longer.
 const PATIENCE: u64 = 5_000_000_000;
-/// What a thread copies at a time with `memcpy`.
-const THREAD_PIECE: usize = 1 << 10;
 
-/// A way to write a copy inside a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Style {
-    /// One `memcpy` of 1 KiB for each thread.
-    Memcpy,
-    /// `dst[i] = src[i]` on bytes, over the grid.
-    Loop,
-    /// The library's copy at warp scope.
-    Warp,
-    /// At block scope.
-    Block,
-    /// At grid scope.
-    Grid,
-}
-
-/// The parameters of [`copy()`].
+/// The parameters of [`plain_loop`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct CopyParams {
-    /// Contiguous.
+pub struct LoopParams {
+    /// Where the bytes go.
     pub dst: ViewMut<u8, 1>,
-    /// Contiguous, and as long.
+    /// As long, and apart from it.
     pub src: View<u8, 1>,
-    /// How to copy.
-    pub style: Style,
 }
 
-/// Copies in the given style. Blocks are whole warps.
+/// `dst[i] = src[i]` on bytes, over the grid.
 #[inline(always)]
-pub unsafe fn copy(params: CopyParams) {
-    let (grid, len) = (Group::grid(), params.src.len());
-    let group = match params.style {
-        Style::Loop => {
-            for i in grid.share(len) {
-                // SAFETY: the launcher vouches for the views, and each index has one thread.
-                unsafe { params.dst.set([i], params.src.get([i]).unwrap_or(0)) };
-            }
-            return;
-        }
-        Style::Memcpy => Group::thread(),
-        Style::Warp => Group::warp(),
-        Style::Block => Group::block(),
-        Style::Grid => grid,
-    };
-    let piece = if params.style == Style::Memcpy { THREAD_PIECE } else { len.div_ceil(group.count().max(1)) };
-    let mut start = group.index() * piece;
-    while start < len {
-        // SAFETY: the piece lies inside both views, and has one group.
-        unsafe {
-            let (dst, src) = (params.dst.as_mut_ptr().add(start), params.src.as_ptr().add(start));
-            let len = piece.min(len - start);
-            match params.style {
-                Style::Memcpy => dst.copy_from_nonoverlapping(src, len),
-                // What `copy::bytes` and `copy::fetch` both are, inlined once.
-                _ => copy::led(
-                    group,
-                    dst,
-                    src,
-                    len,
-                    Lead::of(params.src.is_on_host(), params.dst.is_on_host()),
-                ),
-            }
-        }
-        start += group.count() * piece;
-    }
-}
-
-/// The parameters of [`request`].
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct RequestParams {
-    /// Contiguous.
-    pub dst: ViewMut<u8, 1>,
-    /// Contiguous, and as long.
-    pub src: View<u8, 1>,
-    /// Who makes the copy.
-    pub port: DmaPort,
-}
-
-/// Each block asks the host to copy its share, and waits. A timeout stops the kernel; the host knows of any
-/// other failure.
-#[inline(always)]
-pub unsafe fn request(params: RequestParams) {
-    let RequestParams { dst, src, port } = params;
-    let part = Group::block().part(src.len(), 1);
-    let (start, len) = (part.start, part.len());
-    if arch::thread_index() == 0 {
-        let by = Deadline::after(PATIENCE);
-        // SAFETY: the share lies inside both views, and has one block.
-        let done = unsafe {
-            port.request(dst.as_mut_ptr().add(start), src.as_ptr().add(start), len, by)
-                .and_then(|ticket| port.wait(ticket, by))
-        };
-        if done == Err(crate::DmaError::TimedOut) {
-            panic!()
-        }
+pub unsafe fn plain_loop(params: LoopParams) {
+    for i in Group::grid().share(params.src.len()) {
+        // SAFETY: the launcher provides the views, and each index has one thread.
+        unsafe { params.dst.set([i], params.src.get([i]).unwrap_or(0)) };
     }
 }
 

@@ -7,38 +7,40 @@
 pub mod batch;
 pub mod lab;
 pub mod resident;
+pub mod scatter;
 pub mod strided;
 pub mod tiles;
 
-/// Exports the kernels as entry points, which only cuferry's own PTX should hold.
-#[cfg(feature = "kernels")]
-mod entries {
-    use super::*;
-
-    macro_rules! export {
-        ($($name:ident($ty:ty) = $body:path;)*) => {$(
-            crate::kernel! {
-                /// See the function that this calls.
-                pub unsafe fn $name(params: $ty) {
-                    // SAFETY: the launcher makes the kernel's promise.
-                    unsafe { $body(params) }
-                }
+/// Exports kernels as entry points. Each feature makes one module of PTX.
+macro_rules! export {
+    ($feature:literal: $($name:ident($ty:ty) = $body:path;)*) => {$(
+        #[cfg(feature = $feature)]
+        crate::kernel! {
+            /// See the function that this calls.
+            pub unsafe fn $name(params: $ty) {
+                // SAFETY: whoever launches the entry point meets the needs of the function behind it.
+                unsafe { $body(params) }
             }
-        )*};
-    }
+        }
+    )*};
+}
 
-    export! {
-        cuferry_plane(strided::Params<1>) = strided::words;
-        cuferry_words(strided::Params<15>) = strided::words;
-        cuferry_slots(strided::Params<15>) = strided::slots;
-        cuferry_distinct(strided::Distinct) = strided::distinct;
-        cuferry_tiles(tiles::Params) = tiles::tiles;
-        cuferry_batch(batch::Params) = batch::batch;
-        cuferry_resident(resident::Params) = resident::serve;
-        cuferry_lab_copy(lab::CopyParams) = lab::copy;
-        cuferry_lab_request(lab::RequestParams) = lab::request;
-        cuferry_lab_sum(lab::SumParams) = lab::sum;
-        cuferry_lab_stream(lab::SumParams) = lab::stream;
-        cuferry_lab_hold(lab::HoldParams) = lab::hold;
-    }
+export! {
+    "kernels":
+    cuferry_plane(strided::Params<1>) = strided::words;
+    cuferry_words(strided::Params<15>) = strided::words;
+    cuferry_slots(strided::Params<15>) = strided::slots;
+    cuferry_distinct(scatter::Params) = scatter::distinct;
+    cuferry_apart(scatter::Params) = scatter::apart;
+    cuferry_tiles(tiles::Params) = tiles::tiles;
+    cuferry_batch(batch::Params) = batch::batch;
+    cuferry_resident(resident::Params) = resident::serve;
+}
+
+export! {
+    "lab":
+    cuferry_lab_loop(lab::LoopParams) = lab::plain_loop;
+    cuferry_lab_sum(lab::SumParams) = lab::sum;
+    cuferry_lab_stream(lab::SumParams) = lab::stream;
+    cuferry_lab_hold(lab::HoldParams) = lab::hold;
 }

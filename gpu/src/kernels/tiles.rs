@@ -13,8 +13,8 @@ use super::strided::Bell;
 use crate::Group;
 use crate::arch::{self, SharedBase, Word};
 use crate::group::DEPTH;
-use crate::index::{Axes, Axis, Divisor, Pair, log2};
-use crate::slot::{self, Ends, Lead, Run, Slot};
+use crate::index::{Dimension, Dimensions, Divisor, Pair, log2};
+use crate::slot::{self, EdgeWords, Lead, Run, Slot};
 
 /// The most axes of a tile.
 pub const TILE_AXES: usize = 8;
@@ -26,7 +26,7 @@ pub const UNIT_MARGIN: u32 = 16;
 #[repr(C)]
 pub struct Cut {
     /// The number of tiles along it, and its strides for each element.
-    pub axis: Axis,
+    pub axis: Dimension,
     /// Elements in a tile.
     pub step: u32,
     /// Where the last tile starts.
@@ -48,7 +48,7 @@ pub struct Lines {
     /// The byte offset in shared memory of a table with 16 bytes for each line.
     pub table: u32,
     /// Where each starts: `src` in this side's memory, and `dst` in the loaded tile.
-    pub starts: Axes<TILE_AXES>,
+    pub starts: Dimensions<TILE_AXES>,
 }
 
 /// The parameters of [`tiles`]. Shared memory starts with the loaded tile.
@@ -60,7 +60,7 @@ pub struct Params {
     /// The lowest address of the first tile's first line on each side.
     pub base: Pair,
     /// The ends of the source.
-    pub ends: Ends,
+    pub ends: EdgeWords,
     /// Tiles in all.
     pub count: u32,
     /// Bytes in a unit: 1, 2, 4, 8 or 16. It divides every address.
@@ -74,7 +74,7 @@ pub struct Params {
     /// The byte offset in shared memory of an `i32` for each unit of `period`, and of the margin.
     pub unit_table: u32,
     /// The units in one step of a destination line's slowest axis, and that step in the loaded tile as `dst`.
-    pub period: Axis,
+    pub period: Dimension,
     /// 1 if destination lines may start or end inside a word, and otherwise 0.
     pub ragged: u32,
     /// If tiles overlap along the first cut, which continues destination lines, by at least this mask of
@@ -83,13 +83,13 @@ pub struct Params {
     /// The fastest axes of the grid of tiles.
     pub cuts: [Cut; 2],
     /// Its other axes.
-    pub others: Axes<16>,
+    pub others: Dimensions<16>,
     /// The source's lines.
     pub source: Lines,
     /// The destination's lines.
     pub target: Lines,
     /// Where each unit of a period is in the loaded tile, as `dst`.
-    pub units: Axes<TILE_AXES>,
+    pub units: Dimensions<TILE_AXES>,
 }
 
 /// One block's view of the work. Its methods rely on the launcher's promise, and on the host having

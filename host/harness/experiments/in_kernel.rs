@@ -1,9 +1,8 @@
 //! Work done from inside a kernel, against host-issued DMA.
 
 use super::{Ends, check_sum, named, sum_words};
-use crate::gpu::kernels::lab::Style;
 use crate::harness::pattern::{Contents, MARGIN, fill_pattern};
-use crate::harness::{Check, Driver, Experiment, Lab, Outcome};
+use crate::harness::{Check, Driver, Experiment, Lab, Outcome, Style};
 use crate::{Buffer, Ferry, Grid, Memory, Options, Result, Route};
 
 const STYLES: [(&str, Style); 5] = [
@@ -53,6 +52,7 @@ impl Experiment for Copies {
     fn drive(&mut self, method: &str, _: Options, driver: Driver<'_>) -> Result<()> {
         let Self { ends: Ends { ferry, src, dst, .. }, lab, offsets: [from, to], bytes } = self;
         let (style, grid) = (STYLES.iter().find(|style| style.0 == method), grid(ferry, *bytes));
+        let mut done = ferry.pinned(&[1])?;
         let mut run = |port| {
             driver(&mut || {
                 ferry.scope(|queue| {
@@ -62,7 +62,9 @@ impl Experiment for Copies {
                     unsafe {
                         match (style, port) {
                             (Some(&(_, style)), _) => lab.copy(queue, grid, style, src, dst),
-                            (None, Some(port)) => lab.request(queue, 1, port, src, dst),
+                            (None, Some(port)) => {
+                                lab.request(queue, port, src, dst, queue.lend(done.view_mut()))
+                            }
                             (None, None) => queue.copy_with(src, dst, Route::Dma).map(drop),
                         }
                     }

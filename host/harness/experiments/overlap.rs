@@ -1,7 +1,7 @@
 //! Things that run at the same time, against the same things in turn.
 
 use super::{Ends, named};
-use crate::gpu::kernels::lab::Style;
+use crate::harness::Style;
 use crate::harness::{Check, Driver, Experiment, Lab, Outcome, time};
 use crate::{Buffer, Ferry, Grid, IndexList, Memory, Options, Queue, Result, Route, Shared};
 use std::time::{Duration, Instant};
