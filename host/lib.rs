@@ -4,7 +4,7 @@
 //! ```
 //! use cuferry::Ferry;
 //!
-//! let ferry = Ferry::cpu(); // or Ferry::cuda(0)?, with the feature `cuda`
+//! let ferry = Ferry::for_this_build()?; // the first GPU, or the CPU back end if there is no driver
 //! let values: Vec<f32> = (0..64 * 64 * 64).map(|i| i as f32).collect();
 //! let field = ferry.device_from(&values)?.reshape(&[64, 64, 64])?;
 //! let mut face = ferry.pinned::<f32>(&[64, 64])?;
@@ -18,51 +18,51 @@
 //! | Allocate, register and copy | [`Ferry`] |
 //! | Slice, permute, gather and scatter | [`Strided`], [`Strided::rows`] |
 //! | Copy asynchronously | [`Ferry::scope`], [`Ferry::start`], [`Queue::pipeline`] |
+//! | Copy on a stream of your own | [`Ferry::start_on_raw`], [`Ferry::scope_on_raw`] |
 //! | Make many copies at once, or one many times | [`Batch`], [`Prepared`] |
 //! | Choose or understand the route | [`Options`], [`Ferry::explain`] |
 //! | Run your own kernels | [`Ferry::load`], [`Queue::launch`], [`gpu`] |
 
+mod api;
 mod backend;
-mod batch;
-mod calibration;
-mod config;
-mod engine;
-mod error;
-mod ferry;
-mod files;
+mod base;
+mod exec;
 #[cfg(feature = "harness")]
 pub mod harness;
-mod interop;
-mod launch;
 mod layout;
 mod memory;
 mod plan;
-mod prepared;
-mod queue;
 mod route;
-mod signal;
-mod threads;
 
-pub use backend::{DeviceInfo, Fault, Simulation};
-pub use batch::Batch;
-pub use config::Config;
+pub use api::batch::Batch;
+pub use api::config::Config;
+pub use api::ferry::Ferry;
+pub use api::launch::{Kernel, Module};
+pub use api::pending::{Failure, Pending};
+pub use api::pipeline::{Chunk, Pipeline};
+pub use api::prepared::{Grant, Prepared};
+pub use api::queue::Queue;
+pub use api::signal::{Flag, Ring};
+pub use backend::device::Ptx;
+pub use backend::info::DeviceInfo;
+pub use backend::simulation::{Fault, Simulation};
+pub use base::error::{Error, Result};
+pub use base::terms::{MAX_RANK, Memory, Refusal, Route};
 pub use cuferry_gpu as gpu;
 pub use cuferry_gpu::arch::Grid;
-pub use error::{Error, Result};
-pub use ferry::Ferry;
-pub use launch::{Kernel, Module, Ptx};
-pub use layout::{Layout, MAX_RANK, Memory};
-pub use memory::{
-    Buffer, Index, IndexList, Indices, MappedFile, Rows, Shared, Source, Strided, Target, Usage, View,
-    ViewMut, access,
-};
-pub use plan::{
-    CpuCosts, DmaCosts, Estimate, Explanation, Goal, KernelCosts, Machine, Options, Outline, Profile,
-    Refusal, Route, Ways,
-};
-pub use prepared::{Grant, Prepared};
-pub use queue::{Chunk, Event, Failure, Pending, Pipeline, Queue};
-pub use signal::{Flag, Ring};
+pub use exec::event::Event;
+pub use layout::array::Layout;
+pub use layout::indices::Index;
+pub use memory::buffer::Buffer;
+pub use memory::indices::{IndexList, Indices, Rows};
+pub use memory::operand::{Source, Target};
+pub use memory::pool::Usage;
+pub use memory::registration::MappedFile;
+pub use memory::view::{Shared, Strided, View, ViewMut, access};
+pub use plan::explain::{Estimate, Explanation, Outline};
+pub use plan::options::{Goal, Options};
+pub use plan::profile::{CpuCosts, DmaCosts, KernelCosts, Machine, Profile, Ways};
+pub use plan::tuning::{Basis, Setting, Tuning};
 
 /// The manual's examples run as tests.
 #[cfg(doctest)]

@@ -1,6 +1,7 @@
 //! What the CPU back end pretends about its device, and the failures that it injects.
 
-use crate::{Error, Result};
+use super::status;
+use crate::base::error::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -15,14 +16,18 @@ pub enum Fault {
     Submission,
     /// Running one, which only a later wait reports.
     Execution,
+    /// Waiting for work or asking about it, as while another thread captures a graph. The work runs on, so
+    /// cuferry tries again until the failures are used up.
+    Wait,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
+pub(super) struct Injected {
     /// For each fault, how many calls succeed first, and how many then fail.
-    plans: [(usize, usize); 4],
+    plans: [(usize, usize); 5],
     pub device_address: Option<usize>,
     pub allocations: usize,
+    pub queries: usize,
 }
 
 /// The CPU back end's pretended device. Clones share their injected failures and counts.
@@ -41,7 +46,11 @@ pub struct Simulation {
     pub no_registration: bool,
     /// It cannot pin read-only pages, so it refuses memory that is only borrowed for reading.
     pub no_read_only_registration: bool,
-    pub(super) state: Arc<Mutex<State>>,
+    /// Work starts only when the host waits for it or asks about it, which is all that CUDA promises.
+    pub starts_on_query: bool,
+    /// The newest version of PTX that the driver reads, such as `(8, 0)`. By default it reads any.
+    pub newest_ptx: Option<(u32, u32)>,
+    pub(super) state: Arc<Mutex<Injected>>,
 }
 
 impl Simulation {
@@ -55,7 +64,13 @@ impl Simulation {
         self.state.lock().allocations
     }
 
-    /// Gives the next registration this device address instead of its host address.
+    /// How often the host has asked whether a stream is done, without waiting for it.
+    pub fn queries(&self) -> usize {
+        self.state.lock().queries
+    }
+
+    /// Gives the next registration this device address instead of its host address, as under WSL2. A batch
+    /// of driver copies that names the host address then faults.
     ///
     /// # Safety
     /// As many bytes as that registration has are valid there while it lasts, for kernels to use as they
@@ -73,7 +88,18 @@ impl Simulation {
                 return Ok(());
             }
         }
-        let code = [2, 801, 1, 719][fault as usize];
-        Err(Error::Driver { call: "the CPU back end", code, message: format!("an injected {fault:?} fault") })
+        let code = match fault {
+            Fault::Allocation => status::OUT_OF_MEMORY,
+            Fault::Registration => status::NOT_SUPPORTED,
+            Fault::Submission => status::INVALID_VALUE,
+            Fault::Execution => status::LAUNCH_FAILED,
+            Fault::Wait => status::REFUSED_DURING_CAPTURE,
+        };
+        Err(refuse(code, format!("an injected {fault:?} fault")))
     }
+}
+
+/// The error of a driver that returned `code`.
+pub(super) fn refuse(code: u32, message: impl ToString) -> Error {
+    Error::Driver { call: "the CPU back end", code, message: message.to_string() }
 }

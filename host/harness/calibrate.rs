@@ -108,6 +108,7 @@ pub fn calibrate(ferry: &Ferry) -> Result<Profile> {
         dma: Ways { up: up.0, down: down.0, within: within.0 },
         kernel: Ways { up: up.1, down: down.1, within: within.1 },
         cpu: cpu(ferry)?,
+        tuning: Default::default(),
     };
     profile.is_sane().then_some(profile).ok_or(Error::Calibration { cause: "a measurement is absurd".into() })
 }

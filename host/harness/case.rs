@@ -212,6 +212,7 @@ impl Case {
             layout: layouts[end],
             picked: side.rows.map(|_| self.shape[0]),
             sorted: side.index == Some(Picked::Random),
+            unchecked: false,
         });
         profile.explain(src, dst, in_place, options)
     }
@@ -229,6 +230,6 @@ pub fn parse_cases(text: &str) -> Result<Vec<Case>, toml::de::Error> {
 
 /// Reads a case file of up to 64 MiB.
 pub fn read_cases(path: &Path) -> Result<Vec<Case>> {
-    parse_cases(&crate::files::read_text(path)?)
+    parse_cases(&crate::base::files::read_text(path)?)
         .map_err(|error| Error::file(path, error.to_string().trim_end()))
 }

@@ -46,8 +46,8 @@ impl Contents {
         });
     }
 
-    pub fn to_vec(self, len: usize) -> Result<Vec<u8>> {
-        let mut bytes = crate::memory::zeroed_vec(Memory::Pageable, len)?;
+    pub fn to_vec(self, ferry: &Ferry, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = ferry.buffer(Memory::Pageable, &[len])?.into_vec()?;
         self.write(&mut bytes, 0);
         Ok(bytes)
     }

@@ -140,6 +140,6 @@ impl Report {
 
     /// Reads what `--json` printed.
     pub fn read(path: &Path) -> Result<Self> {
-        crate::files::read_versioned(path, "report", Self::VERSION)
+        crate::base::files::read_versioned(path, "report", Self::VERSION)
     }
 }

@@ -148,7 +148,8 @@ impl Trial {
         };
         // Refuses bad indices before the reference follows them.
         trial.explain(Options::default())?;
-        trial.expected = if in_place { Contents::Pattern } else { Contents::Untouched }.to_vec(bytes[1])?;
+        trial.expected =
+            if in_place { Contents::Pattern } else { Contents::Untouched }.to_vec(ferry, bytes[1])?;
         let [src, dst] = [0, 1].map(|end| (&layouts[end], trial.sets[end].as_ref().map(Sets::first)));
 
         pattern::reference(&mut trial.expected, src, dst);

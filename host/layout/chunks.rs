@@ -1,6 +1,10 @@
 //! Cuts a transfer into parts of bounded size, which any thread can look up by number.
 
-use super::{End, Transfer};
+use super::side::{Element, End};
+use super::transfer::Transfer;
+
+/// Parts end between elements of up to this many bytes, which is any number. Larger ones count as bytes.
+const LARGEST_WHOLE_ELEMENT: usize = 16;
 
 /// A transfer's parts, in the order of its axes.
 pub struct Chunks<'a> {
@@ -17,7 +21,9 @@ pub struct Chunks<'a> {
 impl<'a> Chunks<'a> {
     /// Parts of at most `most` bytes, which is at least 128.
     pub fn new(whole: &'a Transfer, most: usize) -> Self {
-        let (mut level, mut extent, mut inner) = (whole.axes.len(), whole.run, 1);
+        // `inner` is the bytes in one step at `level`, and `extent` the steps there.
+        let (mut level, mut inner) = (whole.axes.len(), grain(whole).bytes);
+        let mut extent = whole.run_bytes() / inner;
         while level > 0 && inner * extent <= most {
             (level, inner) = (level - 1, inner * extent);
             extent = whole.axes[level].extent;
@@ -38,6 +44,12 @@ impl<'a> Chunks<'a> {
     /// Part `number`. Its axes keep their order, and some may have one step.
     pub fn get(&self, number: usize) -> Transfer {
         let mut part = self.whole.clone();
+        if self.count == 1 {
+            return part;
+        }
+        let grain = grain(&part);
+        part.run = part.run_bytes() / grain.bytes;
+        part.sides.iter_mut().for_each(|side| side.element = grain);
         narrow(&mut part, self.level, number % self.cuts * self.step, self.step);
         (0..self.level).rev().fold(number / self.cuts, |rest, axis| {
             let extent = part.axes[axis].extent;
@@ -52,23 +64,74 @@ impl<'a> Chunks<'a> {
     }
 }
 
+/// The smallest piece of a run that a part holds.
+fn grain(transfer: &Transfer) -> Element {
+    Some(transfer.sides[End::Src].element)
+        .filter(|element| element.bytes <= LARGEST_WHOLE_ELEMENT)
+        .unwrap_or(Element::BYTE)
+}
+
 /// Keeps up to `len` steps of an axis, from `start`.
 fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
     let (extent, stride) = match part.axes.get_mut(level) {
         Some(axis) => (&mut axis.extent, axis.stride),
-        None => (&mut part.run, [1; 2]),
+        None => (&mut part.run, part.sides.each_ref().map(|side| side.element.bytes as isize)),
     };
     *extent = len.min(*extent - start);
     for end in End::BOTH {
         match &mut part.sides[end].pick {
-            Some(pick) if level == 0 => {
-                (pick.first, pick.sorted) = (pick.first + start, None);
-                for address in [&mut pick.host, &mut pick.device].into_iter().filter(|address| **address != 0)
-                {
-                    *address += start * pick.kind.size();
-                }
-            }
+            Some(pick) if level == 0 => (pick.first, pick.sorted) = (pick.first + start, None),
             _ => part.sides[end].advance(start, stride[end]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::terms::Memory;
+    use crate::layout::side::{Pick, Side};
+    use crate::layout::transfer::Axis;
+    use cuferry_gpu::picks::{Address, IndexType};
+
+    /// The source and destination of every byte, in order.
+    fn bytes(transfer: &Transfer) -> Vec<[usize; 2]> {
+        // SAFETY: each test's list is in range, and outlives its transfer.
+        let runs = (0..transfer.runs()).map(|run| unsafe { transfer.addresses(run, |_| true) });
+        runs.flat_map(|[src, dst]| (0..transfer.run_bytes()).map(move |at| [src + at, dst + at])).collect()
+    }
+
+    fn transfer(element: usize, run: usize, axes: &[Axis]) -> Transfer {
+        let side =
+            |address| Side { element: Element { bytes: element }, ..Side::new(Memory::Device, address, 0) };
+        Transfer { sides: [side(1 << 30), side(1 << 31)], run, axes: axes.iter().copied().collect() }
+    }
+
+    #[test]
+    fn parts_are_small_enough_and_hold_every_byte_once_in_order() {
+        let (mut rng, list) = (fastrand::Rng::with_seed(4), [5u32, 0, 3, 9, 1, 7]);
+        for _ in 0..2000 {
+            let axis = |_| Axis { extent: rng.usize(1..=list.len()), stride: [rng.isize(-999..999), 5000] };
+            let axes: Vec<_> = (0..3).map(axis).collect();
+            let element = [1, 3, 8, 16, 300][rng.usize(..5)];
+            let mut whole = transfer(element, rng.usize(1..=900 / element), &axes[rng.usize(..=3)..]);
+            if !whole.axes.is_empty() && rng.bool() {
+                let host = Address::new(list.as_ptr() as usize);
+                whole.sides[End::Src].pick = Some(Pick { host, ..Pick::new(End::Src, IndexType::U32, 10) });
+            }
+            let most = rng.usize(128..4000);
+            let parts: Vec<_> = Chunks::new(&whole, most).iter().collect();
+            assert!(parts.iter().all(|part| (1..=most).contains(&part.bytes())), "{whole:?} in {most}");
+            assert!(element > 16 || parts.iter().all(|part| part.sides[0].element.bytes == element));
+            assert!(parts.iter().flat_map(bytes).eq(bytes(&whole)), "{whole:?} in {most}");
+        }
+    }
+
+    #[test]
+    fn long_parts_are_even_and_start_on_lines() {
+        let whole = transfer(12, 100_001, &[]);
+        let parts: Vec<_> = Chunks::new(&whole, 500_000).iter().collect();
+        assert_eq!(parts.iter().map(|part| part.run).collect::<Vec<_>>(), [33_344, 33_344, 33_313]);
+        assert!(parts.iter().all(|part| part.sides[0].address % 128 == 0));
     }
 }

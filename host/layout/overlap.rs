@@ -3,13 +3,22 @@
 //! Both questions ask whether a sum of bounded multiples of the strides can land in a short interval.
 //! That is hard in general, so the search has a budget; views made by slicing need a few steps.
 
-use super::MAX_RANK;
+use crate::base::terms::MAX_RANK;
 use arrayvec::ArrayVec;
+use std::ops::Range;
 
 /// The search's budget for one array against itself.
 pub const SELF_STEPS: usize = 1 << 24;
 /// Its budget for two arrays, where giving up only costs a temporary.
 const PAIR_STEPS: usize = 1 << 16;
+
+/// The addresses that runs of `run` bytes along non-empty `axes` reach from `base`.
+pub fn reach(base: usize, run: usize, axes: impl Iterator<Item = (usize, isize)>) -> Range<usize> {
+    axes.fold(base..base + run, |reach, (extent, stride)| {
+        let span = (extent as isize - 1) * stride;
+        reach.start.wrapping_add_signed(span.min(0))..reach.end.wrapping_add_signed(span.max(0))
+    })
+}
 
 /// Up to `most` multiples of `stride`, with what this term and all smaller ones can do.
 struct Term {
@@ -91,6 +100,37 @@ pub fn with_itself(run: usize, axes: impl Iterator<Item = (usize, isize)>) -> Op
     Some(false)
 }
 
+/// The distances, in rising order, at which two of a table's `rows` rows share a byte; or `None` if there
+/// are too many to list. Rows are `stride` bytes apart, which is not 0, and each is runs along `axes`.
+///
+/// Two runs of one row lie one of a few gaps apart. Two rows clash if their distance in bytes comes within a
+/// run's length of such a gap.
+pub fn row_distances(
+    rows: usize,
+    stride: usize,
+    run: usize,
+    axes: impl Iterator<Item = (usize, isize)>,
+) -> Option<Vec<usize>> {
+    let mut steps = SELF_STEPS;
+    let mut gaps = vec![0isize];
+    for (extent, stride) in axes {
+        steps = steps.checked_sub(gaps.len().checked_mul(2 * extent - 1)?)?;
+        let last = extent as isize - 1;
+        gaps = gaps.iter().flat_map(|gap| (-last..=last).map(move |step| gap + step * stride)).collect();
+        gaps.sort_unstable();
+        gaps.dedup();
+    }
+    let mut distances = Vec::new();
+    for gap in gaps.into_iter().filter_map(|gap| usize::try_from(gap).ok()) {
+        let unlisted = distances.last().map_or(1, |last| last + 1);
+        let near = (gap + 1).saturating_sub(run).div_ceil(stride).max(unlisted)
+            ..(gap + run).div_ceil(stride).min(rows);
+        steps = steps.checked_sub(near.len())?;
+        distances.extend(near);
+    }
+    Some(distances)
+}
+
 /// Runs of `run` bytes along non-empty `axes`, the first at `base`.
 pub struct Runs<A> {
     pub base: usize,
@@ -104,8 +144,7 @@ where
     A: Iterator<Item = (usize, isize)> + Clone,
     B: Iterator<Item = (usize, isize)> + Clone,
 {
-    let (first, second) =
-        (super::reach(a.base, a.run, a.axes.clone()), super::reach(b.base, b.run, b.axes.clone()));
+    let (first, second) = (reach(a.base, a.run, a.axes.clone()), reach(b.base, b.run, b.axes.clone()));
     if first.end <= second.start || second.end <= first.start {
         return false;
     }
@@ -130,6 +169,24 @@ mod tests {
         axes.iter().fold((*base as isize..(base + run) as isize).collect(), |inner, &(extent, stride)| {
             (0..extent as isize).flat_map(|i| inner.iter().map(move |at| at + i * stride)).collect()
         })
+    }
+
+    #[test]
+    fn row_distances_match_enumeration() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..5000 {
+            let (row, rows, stride) = (random(&mut rng), rng.usize(1..40), rng.usize(1..12));
+            let first: HashSet<_> = bytes(&row).into_iter().collect();
+            let clashes = |distance: &usize| {
+                first.iter().any(|at| first.contains(&(at + (distance * stride) as isize)))
+            };
+            let expected = (1..rows).filter(clashes).collect();
+            assert_eq!(
+                row_distances(rows, stride, row.1, row.2.iter().copied()),
+                Some(expected),
+                "{row:?} {stride}"
+            );
+        }
     }
 
     #[test]

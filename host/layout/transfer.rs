@@ -1,109 +1,32 @@
-//! A copy reduced to its essentials: runs of contiguous bytes along as few axes as possible.
+//! A copy reduced to its essentials: runs of contiguous elements along as few axes as possible.
 
+use super::array::Layout;
 use super::overlap::{self, Runs};
-use super::{Layout, MAX_RANK, Memory};
-use crate::{Error, Result};
+use super::side::{Element, End, Pick, Side};
+use crate::base::error::{Error, Result};
+use crate::base::terms::{MAX_RANK, Memory};
 use arrayvec::ArrayVec;
 use cuferry_gpu::picks::IndexType;
 use std::fmt;
-use std::ops::{Index, IndexMut, Range};
-
-/// One end of a copy. It indexes pairs that hold the source's value first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Src,
-    Dst,
-}
-
-impl End {
-    pub const BOTH: [Self; 2] = [Self::Src, Self::Dst];
-
-    pub fn other(self) -> Self {
-        [Self::Dst, Self::Src][self]
-    }
-}
-
-impl<T> Index<End> for [T; 2] {
-    type Output = T;
-
-    fn index(&self, end: End) -> &T {
-        &self[end as usize]
-    }
-}
-
-impl<T> IndexMut<End> for [T; 2] {
-    fn index_mut(&mut self, end: End) -> &mut T {
-        &mut self[end as usize]
-    }
-}
-
-/// The rows that a side takes from its table along axis 0.
-#[derive(Clone, Copy, Debug)]
-pub struct Pick {
-    /// The list's address for the CPU, or 0.
-    pub host: usize,
-    /// Its address for the GPU, or 0.
-    pub device: usize,
-    pub kind: IndexType,
-    /// Rows in the table.
-    pub rows: usize,
-    /// The position of this list in the caller's.
-    pub first: usize,
-    /// The list is known to be good, and the CPU can read it now. Otherwise earlier work may still write it.
-    pub checked: bool,
-    /// `device` is in device memory, and the list outlives any program that holds its owner.
-    pub stored: bool,
-    /// Where the device has the whole list in rising order, and then each entry's position as a `u32`.
-    pub sorted: Option<[usize; 2]>,
-    /// Repeats are an error.
-    pub distinct: bool,
-}
-
-impl Pick {
-    /// The row at `position`.
-    ///
-    /// # Safety
-    /// The list is checked, still alive, and that long.
-    #[inline]
-    pub unsafe fn row(&self, position: usize) -> usize {
-        // SAFETY: a checked list is readable at `host`.
-        unsafe { self.kind.read(self.host, position) as usize }
-    }
-}
-
-/// Where one end of a copy lies.
-#[derive(Clone, Copy, Debug)]
-pub struct Side {
-    pub memory: Memory,
-    /// The first run's address: the CPU's for host memory, the GPU's for device memory.
-    pub address: usize,
-    /// What to add to `address` for the GPU's.
-    pub shift: usize,
-    pub pick: Option<Pick>,
-}
-
-impl Side {
-    pub fn new(memory: Memory, address: usize, shift: usize) -> Self {
-        Self { memory, address, shift, pick: None }
-    }
-
-    /// The first run's address in a kernel.
-    pub fn for_kernel(&self) -> usize {
-        self.address.wrapping_add(self.shift)
-    }
-
-    pub fn advance(&mut self, steps: usize, stride: isize) {
-        self.address = self.address.wrapping_add_signed(steps as isize * stride);
-    }
-}
+use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
     pub extent: usize,
+    /// In bytes, on each side.
     pub stride: [isize; 2],
 }
 
-/// A non-empty copy of `run` contiguous bytes at each point of `axes`, the slowest axis first.
+/// How one side moves along one axis.
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    /// By so many bytes for each position.
+    Stride(isize),
+    /// By so many bytes for each row, of which a list names one for each position.
+    Listed(isize, &'a Pick),
+}
+
+/// A non-empty copy of `run` contiguous elements at each point of `axes`, the slowest axis first.
 ///
 /// If a side picks rows, axis 0 is the picked axis, and it keeps its place and direction.
 #[derive(Clone, Debug)]
@@ -114,12 +37,12 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn flat(sides: [Side; 2], bytes: usize) -> Self {
-        Self { sides, run: bytes, axes: ArrayVec::new() }
+    pub fn flat(sides: [Side; 2], elements: usize) -> Self {
+        Self { sides, run: elements, axes: ArrayVec::new() }
     }
 
-    /// Checks and simplifies a copy, which is `None` if it is empty. `counts` replaces the extent of axis 0
-    /// on a side that picks rows.
+    /// Checks the shapes and simplifies a copy, which is `None` if it is empty. `counts` replaces the extent
+    /// of axis 0 on a side that picks rows. The layouts' elements have one size.
     pub fn new(sides: [Side; 2], layouts: [&Layout; 2], counts: [Option<usize>; 2]) -> Result<Option<Self>> {
         let shape = |end: End| {
             counts[end].into_iter().chain(layouts[end].shape().iter().copied().skip(counts[end].iter().len()))
@@ -130,8 +53,10 @@ impl Transfer {
                 dst: shape(End::Dst).collect(),
             });
         }
-        let [src, dst] = layouts;
-        let mut transfer = Self::flat(sides, src.elem());
+        let ([src, dst], mut transfer) = (layouts, Self::flat(sides, 1));
+        for end in End::BOTH {
+            transfer.sides[end].element = Element { bytes: layouts[end].elem() };
+        }
         for ((extent, &from), &to) in shape(End::Src).zip(src.strides()).zip(dst.strides()) {
             transfer.axes.push(Axis { extent, stride: [from, to] });
         }
@@ -142,12 +67,50 @@ impl Transfer {
             Layout::dense(&shape(End::Src).collect::<ArrayVec<_, MAX_RANK>>(), src.elem())?;
         }
         transfer.simplify(End::Dst);
-        let (shape, strides) = (|| dst.shape().to_vec(), || dst.strides().to_vec());
-        match overlap::with_itself(transfer.run, transfer.table(End::Dst)) {
-            Some(false) => Ok(Some(transfer)),
-            Some(true) => Err(Error::SelfOverlap { shape: shape(), strides: strides(), elem: dst.elem() }),
-            None => Err(Error::Tangled { shape: shape(), strides: strides(), steps: overlap::SELF_STEPS }),
+        Ok(Some(transfer))
+    }
+
+    /// The bytes in a run, which are as many on both sides.
+    pub fn run_bytes(&self) -> usize {
+        self.run * self.sides[End::Src].element.bytes
+    }
+
+    pub fn step(&self, axis: usize, end: End) -> Step<'_> {
+        let stride = self.axes[axis].stride[end];
+        match &self.sides[end].pick {
+            Some(pick) if axis == 0 => Step::Listed(stride, pick),
+            _ => Step::Stride(stride),
         }
+    }
+
+    /// How far one side moves from the start of an axis to `position`.
+    ///
+    /// # Safety
+    /// The transfer's index lists are checked and alive.
+    #[inline(always)]
+    pub unsafe fn offset(&self, axis: usize, end: End, position: usize) -> isize {
+        match self.step(axis, end) {
+            Step::Stride(stride) => position as isize * stride,
+            // SAFETY: a list has an entry for each position of its axis.
+            Step::Listed(stride, pick) => stride * unsafe { pick.row(position) } as isize,
+        }
+    }
+
+    /// The addresses of point `number` of the axes for which `looped` is true.
+    ///
+    /// # Safety
+    /// The transfer's index lists are checked and alive.
+    pub unsafe fn addresses(&self, mut number: usize, looped: impl Fn(usize) -> bool) -> [usize; 2] {
+        let mut addresses = End::BOTH.map(|end| self.sides[end].address);
+        for (i, axis) in self.axes.iter().enumerate().rev().filter(|(i, _)| looped(*i)) {
+            for end in End::BOTH {
+                // SAFETY: the caller's lists are checked and alive, and the position is below the extent.
+                let offset = unsafe { self.offset(i, end, number % axis.extent) };
+                addresses[end] = addresses[end].wrapping_add_signed(offset);
+            }
+            number /= axis.extent;
+        }
+        addresses
     }
 
     pub fn is_picked(&self) -> bool {
@@ -159,20 +122,17 @@ impl Transfer {
         self.sides.iter().any(|side| side.pick.is_some_and(|pick| !pick.checked))
     }
 
-    /// The end whose rows a kernel can visit in rising order, which spares most address translations.
-    pub fn sortable_end(&self) -> Option<End> {
-        let host = self.host_end()?;
-        (self.sides[host].pick?.sorted.is_some() && self.sides[host.other()].pick.is_none()).then_some(host)
-    }
-
-    /// Reorders the rows so, if it can. Only a kernel can read the resulting lists.
+    /// Reorders the rows so that the host's rise, if their list was sorted beforehand. That spares a kernel
+    /// most address translations. Only a kernel can read the resulting lists.
     pub fn sort_rows(&mut self) {
-        let Some(host) = self.sortable_end() else { return };
+        let Some(host) = self.host_end().filter(|host| self.sides[host.other()].pick.is_none()) else {
+            return;
+        };
         if let Some(pick @ Pick { sorted: Some([list, positions]), .. }) = self.sides[host].pick {
-            let sorted = Pick { host: 0, device: list, sorted: None, ..pick };
-            self.sides[host].pick = Some(sorted);
+            let on_device = |list| Pick { host: None, device: Some(list), sorted: None, ..pick };
+            self.sides[host].pick = Some(Pick { rising: true, ..on_device(list) });
             self.sides[host.other()].pick =
-                Some(Pick { device: positions, kind: IndexType::U32, rows: self.axes[0].extent, ..sorted });
+                Some(Pick { kind: IndexType::U32, rows: self.axes[0].extent, ..on_device(positions) });
         }
     }
 
@@ -186,7 +146,7 @@ impl Transfer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.runs() * self.run
+        self.runs() * self.run_bytes()
     }
 
     pub fn memory(&self) -> [Memory; 2] {
@@ -208,17 +168,16 @@ impl Transfer {
     }
 
     /// One side's extents and strides, with all the rows of a table that it picks from.
-    fn table(&self, end: End) -> impl Iterator<Item = (usize, isize)> + Clone + '_ {
-        let rows = self.sides[end].pick.map(|pick| pick.rows.max(1));
-        self.axes
-            .iter()
-            .enumerate()
-            .map(move |(i, axis)| (rows.filter(|_| i == 0).unwrap_or(axis.extent), axis.stride[end]))
+    pub fn table(&self, end: End) -> impl Iterator<Item = (usize, isize)> + Clone + '_ {
+        (0..self.axes.len()).map(move |axis| match self.step(axis, end) {
+            Step::Stride(stride) => (self.axes[axis].extent, stride),
+            Step::Listed(stride, pick) => (pick.rows.max(1), stride),
+        })
     }
 
     /// The addresses that one side may touch.
     pub fn reach(&self, end: End) -> Range<usize> {
-        super::reach(self.sides[end].address, self.run, self.table(end))
+        overlap::reach(self.sides[end].address, self.run_bytes(), self.table(end))
     }
 
     /// The OR of one side's address and strides, whose low bits give its alignment.
@@ -228,7 +187,8 @@ impl Transfer {
 
     /// Whether the two sides may share a byte.
     pub fn overlaps(&self) -> bool {
-        let runs = |end: End| Runs { base: self.sides[end].address, run: self.run, axes: self.table(end) };
+        let runs =
+            |end: End| Runs { base: self.sides[end].address, run: self.run_bytes(), axes: self.table(end) };
         self.host_end().is_none() && overlap::between(runs(End::Src), runs(End::Dst))
     }
 
@@ -262,7 +222,9 @@ impl Transfer {
                 self.axes.remove(i);
             }
         }
-        if let Some(&last) = self.axes[free..].last().filter(|last| last.stride == [self.run as isize; 2]) {
+        if let Some(&last) =
+            self.axes[free..].last().filter(|last| last.stride == [self.run_bytes() as isize; 2])
+        {
             self.run *= last.extent;
             self.axes.pop();
         }
@@ -270,7 +232,7 @@ impl Transfer {
 
     /// The free axes that continue the run on one side, in either direction, the fastest first.
     pub fn chain(&self, end: End) -> ArrayVec<usize, MAX_RANK> {
-        let (mut chain, mut span) = (ArrayVec::new(), self.run);
+        let (mut chain, mut span) = (ArrayVec::new(), self.run_bytes());
         let free = if self.sides[end].pick.is_some() { 1 } else { 0 };
         while let Some(i) = (free..self.axes.len())
             .find(|&i| self.axes[i].stride[end].unsigned_abs() == span && self.axes[i].extent > 1)
@@ -283,14 +245,14 @@ impl Transfer {
 
     /// The bytes in each contiguous stretch of one side.
     pub fn stretch(&self, end: End) -> usize {
-        self.chain(end).iter().fold(self.run, |span, &i| span * self.axes[i].extent)
+        self.chain(end).iter().fold(self.run_bytes(), |span, &i| span * self.axes[i].extent)
     }
 
     /// The copy between one end and a dense array at `middle`, in the current order of the axes.
     pub fn leg(&self, end: End, middle: Side) -> Self {
         let mut leg = self.clone();
-        leg.sides[end.other()] = middle;
-        leg.axes.iter_mut().rev().fold(self.run, |stride, axis| {
+        leg.sides[end.other()] = Side { element: self.sides[end].element, ..middle };
+        leg.axes.iter_mut().rev().fold(self.run_bytes(), |stride, axis| {
             axis.stride[end.other()] = stride as isize;
             stride * axis.extent
         });
@@ -301,6 +263,15 @@ impl Transfer {
     /// The same copy in two legs, through a dense array at `middle`.
     pub fn through(&self, middle: Side) -> [Self; 2] {
         End::BOTH.map(|end| self.leg(end, middle))
+    }
+
+    /// The copy in the other direction.
+    pub fn reversed(&self) -> Self {
+        let mut reversed = self.clone();
+        reversed.sides.reverse();
+        reversed.axes.iter_mut().for_each(|axis| axis.stride.reverse());
+        reversed.simplify(End::Dst);
+        reversed
     }
 }
 
@@ -316,7 +287,7 @@ impl fmt::Display for Transfer {
         write!(
             f,
             ", in {extents:?} runs of {} bytes, strides {:?} to {:?}",
-            self.run,
+            self.run_bytes(),
             strides(End::Src),
             strides(End::Dst)
         )?;

@@ -1,7 +1,13 @@
 //! Arrays that own their memory.
 
-use super::{Block, Place, Registration, View, ViewMut};
-use crate::{Error, Layout, Memory, Result};
+use super::place::Place;
+use super::pool::Block;
+use super::registration::Registration;
+use super::untyped::row;
+use super::view::{View, ViewMut};
+use crate::base::error::{Error, Result};
+use crate::base::terms::Memory;
+use crate::layout::array::Layout;
 use bytemuck::Pod;
 use std::fmt;
 
@@ -34,11 +40,7 @@ impl<T: Pod> Buffer<T> {
     pub(crate) fn owned(mut elements: Vec<T>, registration: Option<Registration>) -> Self {
         let pageable = Place::pageable(elements.as_mut_ptr() as usize);
         let place = registration.as_ref().map_or(pageable, |pinned| pinned.place);
-        Self {
-            place,
-            layout: super::view::row::<T>(elements.len()),
-            storage: Storage::Owned(registration, elements),
-        }
+        Self { place, layout: row::<T>(elements.len()), storage: Storage::Owned(registration, elements) }
     }
 
     /// Gives the buffer another shape with as many elements.
@@ -69,8 +71,7 @@ impl<T: Pod> Buffer<T> {
         unsafe { ViewMut::from_parts(self.place, self.layout) }
     }
 
-    /// The elements of a host buffer. To copy from part of a pinned buffer, slice its [`view`](Self::view)
-    /// instead: a plain slice counts as pageable.
+    /// The elements of a host buffer. A slice of a pinned or registered one is still so to a copy.
     pub fn as_slice(&self) -> Result<&[T]> {
         self.view().as_slice()
     }

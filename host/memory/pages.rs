@@ -2,8 +2,10 @@
 //!
 //! Pinning such pages takes a fraction of the time that the driver's allocator needs for small ones.
 
-use crate::threads::Crew;
-use crate::{Error, Memory, Result};
+use super::available::require;
+use crate::base::error::{Error, Result};
+use crate::base::terms::Memory;
+use crate::base::threads::crew::Crew;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 use std::io;
@@ -11,21 +13,6 @@ use std::io;
 /// A huge page.
 pub const HUGE: usize = 2 << 20;
 const PAGE: usize = 4 << 10;
-/// Smaller requests are not worth asking the system about.
-const WORTH_CHECKING: usize = 64 << 20;
-
-/// Refuses a request that the system would grant now and kill the process for later.
-pub fn require(bytes: usize) -> io::Result<()> {
-    let available = || {
-        let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-        let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-        Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
-    };
-    match (bytes >= WORTH_CHECKING).then(available).flatten() {
-        Some(free) if free < bytes => Err(io::Error::other(format!("the host has {free} bytes available"))),
-        _ => Ok(()),
-    }
-}
 
 /// `len` zeros, whose size fits in an `isize`. An error says that they were for `memory`.
 pub fn zeroed_vec<T: Pod>(memory: Memory, len: usize) -> Result<Vec<T>> {
@@ -35,7 +22,10 @@ pub fn zeroed_vec<T: Pod>(memory: Memory, len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| refuse("the allocator refused".into()))
 }
 
-/// Zeroed host memory.
+/// Zeroed host memory, of which a child gets new zeros rather than the contents.
+///
+/// `fork` would otherwise copy every pinned page at once. Leaving the pages out of the child altogether
+/// would be as quick, but a slice that it inherits would then point at nothing.
 pub struct Pages {
     pub address: usize,
     _mapping: MmapMut,
@@ -47,6 +37,7 @@ impl Pages {
         let mut mapping = MmapMut::map_anon(bytes + HUGE)?;
         let address = (mapping.as_mut_ptr() as usize).next_multiple_of(HUGE);
         advise(address, bytes, node);
+        wipe_on_fork(address, bytes);
         crew.for_each(bytes.div_ceil(HUGE), |number| {
             for offset in (number * HUGE..bytes.min((number + 1) * HUGE)).step_by(PAGE) {
                 // SAFETY: the byte is inside the new mapping, and in this thread's part of it.
@@ -87,6 +78,15 @@ fn advise(address: usize, bytes: usize, node: Option<u32>) {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn wipe_on_fork(address: usize, bytes: usize) {
+    // SAFETY: the range is a new mapping of ours, and the call changes nothing in this process.
+    unsafe { libc::madvise(address as *mut libc::c_void, bytes, libc::MADV_WIPEONFORK) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn wipe_on_fork(_: usize, _: usize) {}
+
 #[cfg(not(target_os = "linux"))]
 fn advise(_: usize, _: usize, _: Option<u32>) {}
 
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn pages_prefer_the_gpus_node_and_need_none() {
         for (node, expected) in [(Some(0), "prefer:0"), (None, "default"), (Some(999), "default")] {
-            let pages = Pages::new(2 * HUGE, node, &Crew::new(2)).unwrap();
+            let pages = Pages::new(2 * HUGE, node, &Crew::new(2, Default::default())).unwrap();
             assert_eq!(pages.address % HUGE, 0);
             // A kernel without NUMA has no policies to show.
             assert!(policy(&pages).is_none_or(|policy| policy == expected), "{node:?}: {:?}", policy(&pages));

@@ -3,12 +3,17 @@
 //! The driver's free waits for every running kernel. A dropped block therefore always goes to the cache,
 //! and a background thread frees the oldest blocks when the cache is over its size.
 
-use super::Place;
-use super::pages::{self, HUGE, Pages};
-use crate::backend::{Backend, Mapping};
-use crate::layout::Side;
-use crate::threads::{Crew, Worker};
-use crate::{Config, Error, Memory, Result};
+use super::available;
+use super::pages::{HUGE, Pages};
+use super::pinned_ranges::Listing;
+use super::place::Place;
+use crate::backend::device::{Backend, Mapping};
+use crate::base::error::{Error, Result};
+use crate::base::fork::Process;
+use crate::base::terms::Memory;
+use crate::base::threads::{crew::Crew, worker::Worker};
+use crate::layout::side::Side;
+use cuferry_gpu::picks::Address;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,30 +32,44 @@ pub struct Usage {
     pub cached: usize,
 }
 
-/// What a pool shares with its allocations.
-struct Ledger {
+/// Where a pool's allocations come from and go back to, and how many bytes of them are out.
+struct Supplier {
     memory: Memory,
     backend: Arc<dyn Backend>,
     held: AtomicUsize,
+    process: Process,
+}
+
+impl Supplier {
+    fn place(&self, mapping: Mapping) -> Place {
+        Place::new(self.memory, mapping, self.backend.context())
+    }
 }
 
 /// Memory that is given back to the system when this is dropped.
 struct Allocation {
-    mapping: Mapping,
+    place: Place,
     bytes: usize,
+    /// Set if it is pinned.
+    listing: Option<Listing>,
     /// Set if the pages are ours rather than the driver's.
     pages: Option<Pages>,
-    ledger: Arc<Ledger>,
+    supplier: Arc<Supplier>,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Ledger { memory, backend, held } = &*self.ledger;
+        let Supplier { memory, backend, held, process } = &*self.supplier;
+        if process.is_inherited() {
+            return;
+        }
+        // Before the address can be given out again.
+        self.listing = None;
         // SAFETY: the memory was obtained in the matching way, and work in flight holds its `Block`.
         unsafe {
             match (&self.pages, memory) {
-                (None, _) => backend.free(*memory, self.mapping.address),
-                (Some(_), Memory::Pinned) => backend.unregister(self.mapping.address),
+                (None, _) => backend.free(*memory, self.place.address),
+                (Some(_), Memory::Pinned) => backend.unregister(self.place.address),
                 (Some(_), _) => {}
             }
         }
@@ -66,7 +85,7 @@ struct Cache {
 }
 
 pub struct Pool {
-    ledger: Arc<Ledger>,
+    supplier: Arc<Supplier>,
     crew: Arc<Crew>,
     budget: usize,
     cache_size: usize,
@@ -86,6 +105,7 @@ fn size_class(bytes: usize) -> usize {
 impl Pool {
     /// A block of at least `bytes` bytes, at most `isize::MAX`, with unspecified contents.
     pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Block> {
+        self.supplier.process.check()?;
         let size = size_class(bytes);
         let cached = {
             let mut cache = self.cache.lock();
@@ -98,15 +118,15 @@ impl Pool {
             self.allocate(size).or_else(|_| {
                 self.trim();
                 self.allocate(size).map_err(|cause| Error::OutOfMemory {
-                    memory: self.ledger.memory,
+                    memory: self.supplier.memory,
                     bytes,
                     cause,
                 })
             })
         })?;
-        let zeroed = fresh && (allocation.pages.is_some() || !self.ledger.backend.info().is_gpu);
+        let zeroed = fresh && (allocation.pages.is_some() || !self.supplier.backend.info().is_gpu);
         Ok(Block {
-            mapping: allocation.mapping,
+            place: allocation.place,
             bytes: size,
             zeroed,
             allocation: Some(allocation),
@@ -116,7 +136,7 @@ impl Pool {
 
     /// A block of host memory that starts with `contents`.
     pub fn holding<T: Copy>(self: &Arc<Self>, contents: &[T]) -> Result<Block> {
-        assert!(self.ledger.memory.is_host());
+        assert!(self.supplier.memory.is_host());
         let block = self.take(size_of_val(contents))?;
         // SAFETY: the block is ours alone, in host memory, aligned to 256 and large enough.
         unsafe { (block.address() as *mut T).copy_from_nonoverlapping(contents.as_ptr(), contents.len()) };
@@ -126,17 +146,22 @@ impl Pool {
     fn allocate(&self, bytes: usize) -> Result<Allocation, String> {
         let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= self.budget);
         let over = |held| format!("{held} bytes of a budget of {} are in use", self.budget);
-        self.ledger.held.fetch_update(Relaxed, Relaxed, within).map_err(over)?;
+        self.supplier.held.fetch_update(Relaxed, Relaxed, within).map_err(over)?;
         let (mapping, pages) =
-            self.obtain(bytes).inspect_err(|_| _ = self.ledger.held.fetch_sub(bytes, Relaxed))?;
-        Ok(Allocation { mapping, bytes, pages, ledger: self.ledger.clone() })
+            self.obtain(bytes).inspect_err(|_| _ = self.supplier.held.fetch_sub(bytes, Relaxed))?;
+        let place = self.supplier.place(mapping);
+        let listing =
+            (place.memory == Memory::Pinned).then(|| Listing::new(place.address..place.address + bytes));
+        // SAFETY: a slice of a block borrows the buffer that owns it, so it cannot outlive the allocation.
+        let listing = listing.flatten().inspect(|listing| unsafe { listing.open_to_slices(place) });
+        Ok(Allocation { place, bytes, listing, pages, supplier: self.supplier.clone() })
     }
 
     fn obtain(&self, bytes: usize) -> Result<(Mapping, Option<Pages>), String> {
-        let Ledger { memory, backend, .. } = &*self.ledger;
+        let Supplier { memory, backend, .. } = &*self.supplier;
         let info = backend.info();
         if memory.is_host() || !info.is_gpu {
-            pages::require(bytes).map_err(|error| error.to_string())?;
+            available::require(bytes).map_err(|error| error.to_string())?;
         }
         if *memory == Memory::Pageable || *memory == Memory::Pinned && bytes >= HUGE && info.can_register {
             let pages = Pages::new(bytes, info.numa_node, &self.crew).map_err(|error| error.to_string())?;
@@ -154,6 +179,9 @@ impl Pool {
     }
 
     fn give_back(&self, allocation: Allocation) {
+        if self.supplier.process.is_inherited() {
+            return;
+        }
         let mut evicted = Vec::new();
         if allocation.bytes > self.cache_size {
             evicted.push(allocation);
@@ -180,7 +208,10 @@ impl Pool {
     }
 
     pub fn usage(&self) -> Usage {
-        Usage { held: self.ledger.held.load(Relaxed), cached: self.cache.lock().bytes }
+        if self.supplier.process.is_inherited() {
+            return Usage::default();
+        }
+        Usage { held: self.supplier.held.load(Relaxed), cached: self.cache.lock().bytes }
     }
 
     /// The bytes that the budget still allows, once the cache is freed.
@@ -192,7 +223,7 @@ impl Pool {
 
 /// Memory from a pool, aligned to 256 bytes. It must not be dropped while the device may use it.
 pub struct Block {
-    mapping: Mapping,
+    place: Place,
     pub bytes: usize,
     /// Whether it held only zeros when it was taken.
     pub zeroed: bool,
@@ -202,17 +233,21 @@ pub struct Block {
 
 impl Block {
     pub fn address(&self) -> usize {
-        self.mapping.address
+        self.place.address
     }
 
     /// Its address in a kernel.
     pub fn device(&self) -> usize {
-        self.mapping.device
+        self.side(0).for_kernel()
+    }
+
+    /// Its addresses for the CPU, if it is in host memory, and for a kernel, if it is not pageable.
+    pub fn addresses(&self) -> [Option<Address>; 2] {
+        self.side(0).addresses()
     }
 
     pub fn place(&self) -> Place {
-        let Ledger { memory, backend, .. } = &*self.pool.ledger;
-        Place::new(*memory, self.address(), self.device(), backend.context())
+        self.place
     }
 
     /// One end of a copy, `offset` bytes in.
@@ -234,22 +269,30 @@ pub struct Pools {
     pub pageable: Arc<Pool>,
 }
 
+/// The most bytes that a pool may hold in all, and the most that it keeps for reuse.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub budget: Option<usize>,
+    pub cache: usize,
+}
+
 impl Pools {
-    pub fn new(backend: &Arc<dyn Backend>, crew: &Arc<Crew>, config: &Config) -> Self {
-        let pool = |memory, budget: Option<usize>, cache_size| {
+    pub fn new(backend: &Arc<dyn Backend>, crew: &Arc<Crew>, device: Allowance, pinned: Allowance) -> Self {
+        let pool = |memory, Allowance { budget, cache }| {
+            let (held, process) = Default::default();
             Arc::new(Pool {
-                ledger: Arc::new(Ledger { memory, backend: backend.clone(), held: AtomicUsize::new(0) }),
+                supplier: Arc::new(Supplier { memory, backend: backend.clone(), held, process }),
                 crew: crew.clone(),
                 budget: budget.unwrap_or(usize::MAX),
-                cache_size,
+                cache_size: cache,
                 cache: Mutex::default(),
                 janitor: Worker::default(),
             })
         };
         Self {
-            device: pool(Memory::Device, config.device_budget, config.device_cache),
-            pinned: pool(Memory::Pinned, config.pinned_budget, config.pinned_cache),
-            pageable: pool(Memory::Pageable, None, PAGEABLE_CACHE),
+            device: pool(Memory::Device, device),
+            pinned: pool(Memory::Pinned, pinned),
+            pageable: pool(Memory::Pageable, Allowance { budget: None, cache: PAGEABLE_CACHE }),
         }
     }
 

@@ -1,7 +1,12 @@
 //! Borrowed N-dimensional views of any kind of memory.
 
-use crate::layout::Side;
-use crate::{Error, Layout, Memory, Result};
+use super::pinned_ranges;
+use super::place::Place;
+use super::untyped::{Loan, UntypedView, row};
+use crate::base::error::{Error, Result};
+use crate::base::terms::Memory;
+use crate::layout::array::Layout;
+use crate::layout::overlap;
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -22,88 +27,6 @@ pub mod access {
     pub struct Cell(std::marker::PhantomData<*const ()>);
 }
 
-/// An allocation's kind and addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub memory: Memory,
-    /// The CPU's address for host memory, the GPU's for device memory.
-    pub address: usize,
-    /// What to add to `address` for the GPU's.
-    pub shift: usize,
-    /// The back end's context that `shift` and the kind hold for.
-    pub context: usize,
-}
-
-impl Place {
-    pub fn new(memory: Memory, address: usize, device: usize, context: usize) -> Self {
-        Self { memory, address, shift: device.wrapping_sub(address), context }
-    }
-
-    pub fn pageable(address: usize) -> Self {
-        Self::new(Memory::Pageable, address, address, 0)
-    }
-
-    /// The same memory as another context sees it: pinned for one is ordinary host memory for the rest.
-    pub fn seen_from(self, context: usize) -> Result<Self> {
-        match self.memory {
-            _ if self.context == context => Ok(self),
-            Memory::Device => Err(Error::ForeignMemory { address: self.address }),
-            _ => Ok(Self::pageable(self.address)),
-        }
-    }
-
-    /// One end of a copy, `offset` bytes in.
-    pub fn side(self, offset: usize) -> Side {
-        Side::new(self.memory, self.address + offset, self.shift)
-    }
-}
-
-/// Who may use a view.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loan {
-    /// Anyone: the borrow checker rules out conflicts.
-    Borrowed,
-    /// Blocking calls only.
-    Blocking,
-    /// The queue that holds loan `number` of a scope.
-    Lent { scope: u64, number: usize },
-}
-
-/// A view without its type and lifetime.
-#[derive(Clone, Copy, Debug)]
-pub struct RawView {
-    pub place: Place,
-    pub layout: Layout,
-    pub loan: Loan,
-}
-
-impl RawView {
-    /// The address of element `[0, 0, ..]`.
-    pub fn address(&self) -> usize {
-        self.place.address + self.layout.offset()
-    }
-
-    /// Checks that every element is aligned to `align`.
-    pub fn aligned(&self, align: usize) -> Result<()> {
-        let strides = self.layout.axes().filter(|axis| axis.0 > 1).map(|axis| axis.1 as usize);
-        if self.layout.is_empty() || strides.fold(self.address(), |a, b| a | b).is_multiple_of(align) {
-            return Ok(());
-        }
-        Err(Error::Misaligned { address: self.address(), strides: self.layout.strides().to_vec(), align })
-    }
-
-    /// The elements, if they are contiguous and aligned in host memory. `T` has the layout's size.
-    pub fn host_slice<T>(&self) -> Result<*mut [T]> {
-        if !self.place.memory.is_host() {
-            return Err(Error::WrongMemory { what: "a slice", needed: "host", found: self.place.memory });
-        }
-        self.layout.contiguous()?;
-        self.aligned(align_of::<T>())?;
-        let start = if self.layout.is_empty() { std::ptr::dangling_mut() } else { self.address() as *mut T };
-        Ok(std::ptr::slice_from_raw_parts_mut(start, self.layout.len()))
-    }
-}
-
 /// An N-dimensional view. Use it as [`View`], [`ViewMut`] or [`Shared`].
 ///
 /// Deriving one view from another copies nothing and keeps the kind of memory, so a slice of pinned
@@ -118,7 +41,7 @@ impl RawView {
 /// ```
 #[derive(Clone, Copy)]
 pub struct Strided<'a, T, A> {
-    pub(crate) raw: RawView,
+    pub(crate) raw: UntypedView,
     borrow: PhantomData<(&'a [T], A)>,
 }
 
@@ -138,19 +61,19 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     /// # Safety
     /// The layout's elements at `place` are `T`s that may be used as `A` says for `'a`.
     pub(crate) unsafe fn from_parts(place: Place, layout: Layout) -> Self {
-        // SAFETY: exactly the caller's promise.
-        unsafe { Self::from_raw(RawView { place, layout, loan: Loan::Borrowed }) }
+        // SAFETY: the caller's `T`s may be used as `A` says, and only `shared` and `lend` make shared views.
+        unsafe { Self::from_raw(UntypedView { place, layout, loan: Loan::Borrowed }) }
     }
 
     /// # Safety
     /// As [`from_parts`](Self::from_parts), and a `Shared` view's loan is not `Borrowed`.
-    pub(crate) unsafe fn from_raw(raw: RawView) -> Self {
+    pub(crate) unsafe fn from_raw(raw: UntypedView) -> Self {
         Self { raw, borrow: PhantomData }
     }
 
     /// A view of the same borrow. `layout` reaches only this view's bytes.
     fn with<U>(self, layout: Layout) -> Strided<'a, U, A> {
-        Strided { raw: RawView { layout, ..self.raw }, borrow: PhantomData }
+        Strided { raw: UntypedView { layout, ..self.raw }, borrow: PhantomData }
     }
 
     fn derive(self, change: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
@@ -265,42 +188,38 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     pub fn split_at(self, axis: usize, at: usize) -> Result<(Self, Self)> {
         let layout = self.raw.layout;
         let parts = [layout.slice(axis, ..at)?, layout.slice(axis, at..)?];
-        if !layout.is_empty()
-            && crate::layout::overlap::with_itself(layout.elem(), layout.axes()) != Some(false)
-        {
+        if !layout.is_empty() && overlap::with_itself(layout.elem(), layout.axes()) != Some(false) {
             let (shape, strides) = (layout.shape().to_vec(), layout.strides().to_vec());
             return Err(Error::SelfOverlap { shape, strides, elem: layout.elem() });
         }
         let [first, second] =
-            parts.map(|layout| Strided { raw: RawView { layout, ..self.raw }, borrow: PhantomData });
+            parts.map(|layout| Strided { raw: UntypedView { layout, ..self.raw }, borrow: PhantomData });
         Ok((first, second))
     }
 
     /// Turns the view into one that can be copied, for blocking calls that use several parts of it.
     pub fn shared(self) -> Shared<'a, T> {
-        Strided { raw: RawView { loan: Loan::Blocking, ..self.raw }, borrow: PhantomData }
+        Strided { raw: UntypedView { loan: Loan::Blocking, ..self.raw }, borrow: PhantomData }
     }
 }
 
-/// The layout of `len` elements in a row.
-pub(crate) fn row<T>(len: usize) -> Layout {
-    const { assert!(size_of::<T>() > 0, "elements need at least one byte") };
-    Layout::dense(&[len], size_of::<T>()).expect("a slice's size fits in an isize")
-}
-
 impl<'a, T: Pod> From<&'a [T]> for View<'a, T> {
-    /// A pageable view. A slice does not know whether its memory is pinned.
+    /// A view of the slice: pinned or registered if cuferry keeps it so for as long as it is borrowed, and
+    /// otherwise pageable.
     fn from(slice: &'a [T]) -> Self {
+        let place = pinned_ranges::place_of(slice.as_ptr() as usize, size_of_val(slice));
         // SAFETY: the view covers the slice, and takes over its borrow.
-        unsafe { Self::from_parts(Place::pageable(slice.as_ptr() as usize), row::<T>(slice.len())) }
+        unsafe { Self::from_parts(place, row::<T>(slice.len())) }
     }
 }
 
 impl<'a, T: Pod> From<&'a mut [T]> for ViewMut<'a, T> {
-    /// A pageable view. A slice does not know whether its memory is pinned.
+    /// A view of the slice: pinned or registered if cuferry keeps it so for as long as it is borrowed, and
+    /// otherwise pageable.
     fn from(slice: &'a mut [T]) -> Self {
+        let place = pinned_ranges::place_of(slice.as_mut_ptr() as usize, size_of_val(slice));
         // SAFETY: the view covers the slice, and takes over its borrow.
-        unsafe { Self::from_parts(Place::pageable(slice.as_mut_ptr() as usize), row::<T>(slice.len())) }
+        unsafe { Self::from_parts(place, row::<T>(slice.len())) }
     }
 }
 

@@ -1,58 +1,56 @@
 //! Fits a transfer to the driver's copies: one axis as rows, one as planes, and a call for the rest.
 
-use super::Refusal;
-use crate::layout::{End, Transfer};
-
-/// Past this many calls the driver takes seconds where a kernel takes microseconds.
-pub const MOST_CALLS: usize = 1 << 16;
-/// With fewer rows than this in each call, the driver's batch of plain copies is faster.
-const FEWEST_ROWS: usize = 3;
+use super::profile::Profile;
+use crate::base::terms::{MOST_CALLS, Memory, Refusal};
+use crate::layout::side::End;
+use crate::layout::transfer::Transfer;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct DmaShape {
     /// The axis that becomes each call's rows.
     pub rows: Option<usize>,
     /// The axis that becomes its planes.
     pub planes: Option<usize>,
     pub calls: usize,
+    /// The calls are plain copies, and enough of them to go to the driver's batch call.
+    pub batched: bool,
 }
 
-impl Shape {
-    /// Whether the calls go to the driver's batch copy. A handful are quicker one by one.
-    pub fn is_batch(&self) -> bool {
-        self.rows.is_none() && self.calls > 8
-    }
-}
-
-/// The best shape, if the driver can make the transfer at all.
-pub fn shape(transfer: &Transfer, max_pitch: usize) -> Result<Shape, Refusal> {
-    match fewest_calls(transfer, max_pitch) {
-        _ if transfer.has_unchecked_picks() => Err(Refusal::DeviceIndices),
-        Shape { calls, .. } if calls > MOST_CALLS => Err(Refusal::TooManyCalls { calls }),
-        shape => Ok(shape),
-    }
-}
-
-pub fn fewest_calls(transfer: &Transfer, max_pitch: usize) -> Shape {
-    let (axes, runs, free) = (&transfer.axes, transfer.runs(), transfer.first_free()..transfer.axes.len());
-    let mut best = Shape { rows: None, planes: None, calls: runs };
-    let is_pitch = |stride: isize| stride > 0 && (transfer.run..=max_pitch).contains(&(stride as usize));
-    for rows in free.clone().filter(|&rows| axes[rows].stride.into_iter().all(is_pitch)) {
-        // A plane's stride is a whole number of rows, and at least as many as are copied.
-        let stacks = |&planes: &usize| {
-            End::BOTH.into_iter().all(|end| {
-                let (plane, row) = (axes[planes].stride[end], axes[rows].stride[end]);
-                planes != rows
-                    && plane % row == 0
-                    && plane / row >= axes[rows].extent as isize
-                    && is_pitch(plane)
-            })
-        };
-        let planes = free.clone().filter(stacks).max_by_key(|&planes| axes[planes].extent);
-        let each = axes[rows].extent * planes.map_or(1, |planes| axes[planes].extent);
-        if runs / each <= best.calls && (each >= FEWEST_ROWS || each == runs) {
-            best = Shape { rows: Some(rows), planes, calls: runs / each };
+impl DmaShape {
+    /// The shape with the fewest calls, if the driver can make the transfer at all.
+    pub fn fit(transfer: &Transfer, profile: &Profile) -> Result<Self, Refusal> {
+        if !transfer.touches(Memory::Device) {
+            return Err(Refusal::NoDevice);
+        }
+        if transfer.has_unchecked_picks() {
+            return Err(Refusal::DeviceIndices);
+        }
+        let (axes, runs, free) =
+            (&transfer.axes, transfer.runs(), transfer.first_free()..transfer.axes.len());
+        let mut best = Self { rows: None, planes: None, calls: runs, batched: false };
+        let pitches = transfer.run_bytes()..=profile.machine.max_pitch;
+        let is_pitch = |stride: isize| stride > 0 && pitches.contains(&(stride as usize));
+        for rows in free.clone().filter(|&rows| axes[rows].stride.into_iter().all(is_pitch)) {
+            // A plane's stride is a whole number of rows, and at least as many as are copied.
+            let stacks = |&planes: &usize| {
+                End::BOTH.into_iter().all(|end| {
+                    let (plane, row) = (axes[planes].stride[end], axes[rows].stride[end]);
+                    planes != rows
+                        && plane % row == 0
+                        && plane / row >= axes[rows].extent as isize
+                        && is_pitch(plane)
+                })
+            };
+            let planes = free.clone().filter(stacks).max_by_key(|&planes| axes[planes].extent);
+            let each = axes[rows].extent * planes.map_or(1, |planes| axes[planes].extent);
+            if runs / each <= best.calls && (each >= profile.tuning.fewest_rows || each == runs) {
+                best = Self { rows: Some(rows), planes, calls: runs / each, ..best };
+            }
+        }
+        let plain = best.rows.is_none() && !transfer.touches(Memory::Pageable);
+        match best.calls {
+            calls if calls > MOST_CALLS => Err(Refusal::TooManyCalls { calls }),
+            calls => Ok(Self { batched: plain && calls > profile.tuning.most_single_calls, ..best }),
         }
     }
-    best
 }

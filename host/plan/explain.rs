@@ -1,10 +1,19 @@
 //! Says what `auto` would do, and why.
 
-use super::{Options, Problem, Profile, Refusal, Route};
-use crate::layout::{End, Pick, Side, Transfer};
-use crate::{Error, Layout, Memory, Result};
-use cuferry_gpu::picks::IndexType;
+use super::options::Options;
+use super::planner::Planner;
+use super::profile::Profile;
+use crate::base::error::{Error, Result};
+use crate::base::terms::{Memory, Refusal, Route};
+use crate::layout::array::Layout;
+use crate::layout::request::Request;
+use crate::layout::side::{End, Pick, Side};
+use crate::layout::transfer::Transfer;
+use cuferry_gpu::picks::{Address, IndexType};
 use std::fmt;
+
+/// A plan with more legs repeats these, part by part.
+const MOST_LEGS_SHOWN: usize = 4;
 
 /// One end of a copy that exists only on paper.
 #[derive(Clone, Copy, Debug)]
@@ -13,16 +22,18 @@ pub struct Outline {
     pub memory: Memory,
     /// Where the elements are in it.
     pub layout: Layout,
-    /// How many rows of axis 0 a checked index list picks, if one does.
+    /// How many rows of axis 0 an index list picks, if one does.
     pub picked: Option<usize>,
     /// Whether that is an [`IndexList`](crate::IndexList), whose rows a kernel visits in order.
     pub sorted: bool,
+    /// Whether it is instead in device memory, so that nothing is known of it until the copy runs.
+    pub unchecked: bool,
 }
 
 impl Outline {
     /// A whole view.
     pub fn new(memory: Memory, layout: Layout) -> Self {
-        Self { memory, layout, picked: None, sorted: false }
+        Self { memory, layout, picked: None, sorted: false, unchecked: false }
     }
 }
 
@@ -47,21 +58,37 @@ pub struct Explanation {
     pub estimates: Vec<Estimate>,
     /// The route that a copy with the same options takes.
     pub choice: Route,
-    /// Why, in words.
+    /// The first legs of that route's plan, in words.
+    pub legs: Vec<String>,
+    /// Why it is chosen, in words.
     pub reason: String,
 }
 
 impl Explanation {
-    pub(crate) fn new(problem: Option<&Problem>, profile: &Profile, options: &Options) -> Result<Self> {
-        let Some(problem) = problem else {
+    pub(crate) fn new(request: Option<&Request>, planner: &Planner) -> Result<Self> {
+        let options = &planner.options;
+        let Some(request) = request else {
             let (copy, reason) = ("0 bytes".into(), "there is nothing to move".into());
-            return Ok(Self { copy, bytes: 0, estimates: Vec::new(), choice: options.route, reason });
+            return Ok(Self {
+                copy,
+                bytes: 0,
+                estimates: Vec::new(),
+                choice: options.route,
+                legs: Vec::new(),
+                reason,
+            });
         };
-        let (choice, micros) = problem.choose(profile, options)?;
-        let estimates: Vec<_> = Route::ALL[1..]
-            .iter()
-            .map(|&route| Estimate { route, micros: problem.predict(route, profile, options) })
-            .collect();
+        let plan = planner.choose(request)?;
+        let (choice, micros) = (plan.route, plan.micros);
+        let estimate = |&route: &Route| Estimate {
+            route,
+            micros: planner.by_route(request, route).map(|plan| plan.micros),
+        };
+        let estimates: Vec<_> = Route::ALL[1..].iter().map(estimate).collect();
+        let mut legs: Vec<_> = plan.legs.iter().take(MOST_LEGS_SHOWN).map(ToString::to_string).collect();
+        legs.extend(
+            (legs.len() < plan.legs.len()).then(|| format!("{} more", plan.legs.len() - MOST_LEGS_SHOWN)),
+        );
         let rivals = estimates.iter().filter(|rival| ![choice, Route::Resident].contains(&rival.route));
         let rival = rivals
             .filter_map(|rival| Some((rival.route, rival.micros.ok()?)))
@@ -77,12 +104,13 @@ impl Explanation {
                 micros / time
             ),
         };
-        let overlap = if problem.overlaps { ", through a temporary because the sides overlap" } else { "" };
+        let overlap = if request.overlaps { ", through a temporary because the sides overlap" } else { "" };
         Ok(Self {
-            copy: format!("{}{overlap}", problem.transfer),
-            bytes: problem.transfer.bytes(),
+            copy: format!("{}{overlap}", request.transfer),
+            bytes: request.transfer.bytes(),
             estimates,
             choice,
+            legs,
             reason,
         })
     }
@@ -102,6 +130,7 @@ impl fmt::Display for Explanation {
                 Err(reason) => writeln!(f, "{mark} {route:<9}  does not apply: {reason}")?,
             }
         }
+        self.legs.iter().try_for_each(|leg| writeln!(f, "leg: {leg}"))?;
         write!(f, "choice: `{}`, because {}", self.choice, self.reason)
     }
 }
@@ -128,18 +157,13 @@ impl Profile {
         let elem = src.layout.elem();
         Error::limit("the destination's element size", dst.layout.elem(), elem, elem)?;
         let side = |end: End| -> Result<_> {
-            let Outline { memory, layout, picked, sorted } = [src, dst][end];
+            let Outline { memory, layout, picked, sorted, unchecked } = [src, dst][end];
             let rows = picked.map(|_| layout.extent(0)).transpose()?;
             let pick = rows.map(|rows| Pick {
-                host: 0,
-                device: 0,
-                kind: IndexType::U32,
-                rows,
-                first: 0,
-                checked: true,
-                stored: true,
-                sorted: sorted.then_some([0; 2]),
-                distinct: false,
+                checked: !unchecked,
+                // No plan on paper is lowered, so any address will do.
+                sorted: (sorted && !unchecked).then_some([Address::MIN; 2]),
+                ..Pick::new(end, IndexType::U32, rows)
             });
             Ok(Side { pick, ..Side::new(memory, layout.offset(), 0) })
         };
@@ -148,10 +172,7 @@ impl Profile {
             [&src.layout, &dst.layout],
             [src.picked, dst.picked],
         )?;
-        Explanation::new(
-            transfer.map(|transfer| Problem::new(transfer, in_place)).as_ref(),
-            self,
-            &options.into(),
-        )
+        let request = transfer.map(|transfer| Request::new(transfer, &dst.layout, in_place)).transpose()?;
+        Explanation::new(request.as_ref(), &Planner::new(self, options.into()))
     }
 }

@@ -1,36 +1,65 @@
-//! Chooses the kernel for a transfer, its parameters, and the size of its grid.
+//! What the copy kernels need to know of a transfer: how they access it, and how large a grid that takes.
 
-use super::{Machine, Options, tiles};
-use crate::layout::{End, Pick, Transfer};
-use cuferry_gpu::arch::Grid;
+use super::options::Options;
+use super::profile::Profile;
+use super::tuning::Tuning;
+use crate::layout::side::{End, Pick};
+use crate::layout::transfer::Transfer;
+use cuferry_gpu::arch::{Grid, WARP};
 use cuferry_gpu::index::{Dimension, Dimensions, Pair};
-use cuferry_gpu::picks::Picks;
+use cuferry_gpu::picks::{Address, Picks};
 use cuferry_gpu::walk::{Columns, EdgeWords, ITEMS_PER_THREAD, Lead, Walk};
 
-pub use tiles::{suits as suits_tiles, tiling};
-
-/// Blocks that fill the link with 16-byte accesses.
-const LINK_BLOCKS: u32 = 8;
-/// A copy between host and device of at least this many bytes lasts long enough to be worth confining.
-pub const LONG: usize = 4 << 20;
 /// The largest block that every kernel's registers allow.
 pub const LARGE_BLOCK: u32 = 512;
 /// A block on the CPU back end, where each thread is a coroutine.
 pub const CPU_BLOCK: u32 = 64;
 /// More blocks than any card runs at once; each then loops.
 const MOST_BLOCKS: usize = 1 << 24;
+/// The tile kernel counts its tiles in 32 bits, which is enough for this many bytes.
+const MOST_TILED_BYTES: usize = 1 << 36;
 
-pub fn lead(transfer: &Transfer) -> Lead {
-    let [from, to] = transfer.memory();
-    Lead::of(from.is_host(), to.is_host())
+/// How a kernel's threads move a transfer's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Each run as `columns` words of `width` bytes.
+    Words { width: usize, columns: usize },
+    /// Each run as `columns` aligned words of 16 bytes, shifted into place.
+    Slots { columns: usize },
+    /// Through tiles in shared memory, so that each side is accessed in its own order.
+    Tiles,
 }
 
-pub fn columns(transfer: &Transfer) -> Columns {
-    Columns::choose(
-        transfer.run,
-        Pair { src: transfer.bits(End::Src), dst: transfer.bits(End::Dst) },
-        lead(transfer),
-    )
+impl Access {
+    /// The fastest way.
+    pub fn of(transfer: &Transfer, tuning: &Tuning) -> Self {
+        let run = transfer.run_bytes();
+        let has_lines = |end| transfer.stretch(end) >= tuning.tile_shortest_line.max(2 * run);
+        let tiled = !transfer.is_picked()
+            && run <= tuning.tile_longest_run
+            && (tuning.tile_fewest_bytes..MOST_TILED_BYTES).contains(&transfer.bytes())
+            && End::BOTH.into_iter().all(has_lines)
+            && transfer.axes.iter().all(|axis| axis.extent < 1 << 31);
+        if tiled { Self::Tiles } else { Self::without_tiles(transfer) }
+    }
+
+    pub fn without_tiles(transfer: &Transfer) -> Self {
+        let bits = Pair { src: transfer.bits(End::Src), dst: transfer.bits(End::Dst) };
+        match Columns::choose(transfer.run_bytes(), bits, lead(transfer)) {
+            Columns { width: 0, count, .. } => Self::Slots { columns: count },
+            Columns { width, count, .. } => Self::Words { width, columns: count },
+        }
+    }
+
+    /// The bytes in each access to either side.
+    pub fn width(self) -> usize {
+        if let Self::Words { width, .. } = self { width } else { 16 }
+    }
+}
+
+fn lead(transfer: &Transfer) -> Lead {
+    let [from, to] = transfer.memory();
+    Lead::of(from.is_host(), to.is_host())
 }
 
 /// The side whose order consecutive threads should follow.
@@ -38,68 +67,68 @@ pub fn leading_end(transfer: &Transfer) -> End {
     transfer.host_end().unwrap_or(End::Dst)
 }
 
-pub fn picks(pick: Option<Pick>, report: usize) -> Picks {
-    pick.map_or(Picks::NONE, |pick| Picks {
-        list: pick.device.try_into().ok(),
-        rows: pick.rows,
-        first: pick.first,
-        report: report.try_into().ok(),
-        kind: pick.kind,
-    })
+/// A list that the device can read, as a kernel takes it.
+pub fn picks(pick: &Pick, report: Option<Address>) -> Picks {
+    let list = pick.device.and_then(|list| list.checked_add(pick.first * pick.kind.size()));
+    assert!(list.is_some(), "a kernel's list is in device or pinned memory");
+    Picks { list, rows: pick.rows, first: pick.first, report, kind: pick.kind }
 }
 
-/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where each side's bad
-/// indices go.
-pub fn walk<const N: usize>(transfer: &Transfer, reports: [usize; 2]) -> Walk<N> {
+/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where the bad indices
+/// of each end's list go.
+pub fn walk<const N: usize>(transfer: &Transfer, reports: [Option<Address>; 2]) -> Walk<N> {
     let mut axes =
         transfer.axes.iter().map(|axis| Dimension::new(axis.extent as u32, axis.stride[0], axis.stride[1]));
     let outer = axes.next().unwrap_or(Dimension::UNIT);
     let inner = Dimensions::collect(axes.rev()).expect("a walk has room for every axis");
-    let [src, dst] = transfer.sides;
-    let mut walk = Walk::new(src.for_kernel(), dst.for_kernel(), transfer.run, inner, outer, lead(transfer));
+    let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
+    let mut walk = Walk::new(src, dst, transfer.run_bytes(), inner, outer, lead(transfer));
     if transfer.is_picked() {
-        walk.pick(picks(src.pick, reports[0]), picks(dst.pick, reports[1]), ends(transfer));
+        let [from, to] = transfer
+            .sides
+            .map(|side| side.pick.map_or(Picks::NONE, |pick| picks(&pick, reports[pick.owner])));
+        walk.pick(from, to, edge_words(transfer));
     }
     walk
 }
 
-/// The ends of the source's reach.
-pub fn ends(transfer: &Transfer) -> EdgeWords {
+/// The words at the two ends of the source's reach.
+pub fn edge_words(transfer: &Transfer) -> EdgeWords {
     let (reach, shift) = (transfer.reach(End::Src), transfer.sides[End::Src].shift);
     EdgeWords::new(reach.start.wrapping_add(shift), reach.end.wrapping_add(shift))
 }
 
-/// The most blocks for a copy of `bytes` over the link in accesses of `width` bytes, if there is a limit.
-pub fn budget(bytes: usize, width: usize, options: &Options) -> Option<u32> {
-    options
-        .multiprocessors
-        .map(u32::from)
-        .or((bytes >= LONG).then_some(LINK_BLOCKS * (16 / width.clamp(2, 16)) as u32))
+/// The most blocks for `link_bytes` over the link in accesses of `width` bytes, if there is a limit.
+pub fn block_limit(link_bytes: usize, width: usize, options: &Options, tuning: &Tuning) -> Option<u32> {
+    let filling = tuning.link_blocks * (16 / width.clamp(2, 16)) as u32;
+    options.multiprocessors.map(u32::from).or((link_bytes >= tuning.long_copy_bytes).then_some(filling))
 }
 
 /// The most blocks for a transfer in accesses of `width` bytes, if there is a limit.
-pub fn budget_for(transfer: &Transfer, width: usize, options: &Options) -> Option<u32> {
+pub fn block_limit_for(transfer: &Transfer, width: usize, options: &Options, tuning: &Tuning) -> Option<u32> {
     let (source, bytes) = (&transfer.sides[End::Src], transfer.bytes());
     match transfer.host_end() {
-        None => budget(0, width, options),
+        None => block_limit(0, width, options, tuning),
         // Each short picked row first waits for an address translation, so it takes more blocks to fill the
         // link. Twice as many is all that other kernels do not notice, so only a very long copy is confined.
-        Some(End::Src) if source.pick.is_some() && transfer.run < 2048 => {
-            budget(bytes / 16, width.min(8), options)
+        Some(End::Src) if source.pick.is_some() && transfer.run_bytes() < tuning.short_row_bytes => {
+            block_limit(bytes / tuning.short_row_patience, width.min(8), options, tuning)
         }
-        Some(_) => budget(bytes, width, options),
+        Some(_) => block_limit(bytes, width, options, tuning),
     }
 }
 
-/// A grid for `items` columns: one round for each thread, or few large blocks that loop.
-pub fn grid(items: usize, budget: Option<u32>, machine: &Machine) -> Grid {
+/// A grid for `items` columns: one round for each thread, or with a `limit` few large blocks that loop.
+pub fn grid(items: usize, limit: Option<u32>, Profile { machine, tuning, .. }: &Profile) -> Grid {
     let threads = items.div_ceil(ITEMS_PER_THREAD);
-    let block = match budget {
+    let block = match limit {
         _ if !machine.is_gpu => CPU_BLOCK,
         Some(_) => LARGE_BLOCK,
-        // Small blocks spread a small copy over more multiprocessors.
-        None => ((threads / machine.multiprocessors as usize).next_power_of_two().clamp(64, 128)) as u32,
+        None => {
+            let spread = (threads / machine.multiprocessors.max(1) as usize).next_power_of_two();
+            (spread.clamp(tuning.smallest_block, tuning.usual_block) as u32).next_multiple_of(WARP)
+        }
     };
     let blocks = threads.div_ceil(block as usize).min(MOST_BLOCKS) as u32;
-    Grid::new(budget.filter(|_| machine.is_gpu).map_or(blocks, |most| blocks.min(most)), block)
+    Grid::new(limit.filter(|_| machine.is_gpu).map_or(blocks, |most| blocks.min(most)), block)
 }

@@ -1,7 +1,13 @@
 //! What the cost model knows about a machine.
 
-use crate::DeviceInfo;
+use super::tuning::Tuning;
+use crate::backend::info::DeviceInfo;
+use crate::base::terms::Memory;
 use serde::{Deserialize, Serialize};
+
+/// The peak rates of the link and the device memory on which the built-in timings were measured.
+const MEASURED_LINK_GB_PER_S: f64 = 63.0;
+const MEASURED_MEMORY_GB_PER_S: f64 = 3352.0;
 
 /// A value for each direction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +18,16 @@ pub struct Ways<T> {
     pub down: T,
     /// Within the device.
     pub within: T,
+}
+
+impl<T: Copy> Ways<T> {
+    pub(super) fn of(&self, memory: [Memory; 2]) -> T {
+        match memory.map(Memory::is_host) {
+            [false, false] => self.within,
+            [true, false] => self.up,
+            [_, true] => self.down,
+        }
+    }
 }
 
 /// What the driver's copies cost in one direction.
@@ -90,6 +106,9 @@ pub struct Profile {
     pub kernel: Ways<KernelCosts>,
     /// CPU threads.
     pub cpu: CpuCosts,
+    /// The finer thresholds and proportions.
+    #[serde(default)]
+    pub tuning: Tuning,
 }
 
 impl Default for Profile {
@@ -124,26 +143,25 @@ impl Default for Profile {
                 within: kernel(9.5, 1400.0, 0.012),
             },
             cpu: CpuCosts { thread_gb_per_s: 11.0, total_gb_per_s: 110.0, run_ns: 0.8, wake_us: 15.0 },
+            tuning: Tuning::default(),
         }
     }
 }
 
 impl Profile {
-    /// The built-in profile, scaled to a device by its generation's link and its multiprocessors.
-    pub(crate) fn built_in(info: &DeviceInfo, threads: usize) -> Self {
-        let mut profile = Self::default();
-        let reference = std::mem::replace(&mut profile.machine, Machine::new(info, threads));
-        if !info.is_gpu || info.name == reference.device {
+    /// The built-in profile, scaled to the link and the memory that a device says it has. Where it does not
+    /// say, they count as an H100's.
+    pub fn built_in(info: &DeviceInfo, threads: usize) -> Self {
+        let mut profile = Self { machine: Machine::new(info, threads), ..Self::default() };
+        let device = info.memory_gb_per_s.map_or(1.0, |rate| rate / MEASURED_MEMORY_GB_PER_S);
+        let link = match info.integrated {
+            // Crossing to the host is then one more copy within the same memory.
+            true => device * profile.dma.within.gb_per_s / profile.dma.up.gb_per_s,
+            false => info.link_gb_per_s.map_or(1.0, |rate| rate / MEASURED_LINK_GB_PER_S),
+        };
+        if [link, device].iter().all(|scale| (scale - 1.0).abs() < 0.01) {
             return profile;
         }
-        // Volta and Turing have PCIe 3, Ampere and Ada PCIe 4, and each generation doubles the rate.
-        let link = match info.sm {
-            ..80 => 0.25,
-            80..90 => 0.5,
-            90.. => 1.0,
-        };
-        let device =
-            f64::from(info.multiprocessors) / f64::from(reference.multiprocessors) * f64::max(link, 0.5);
         let Self { dma, kernel, .. } = &mut profile;
         for (dma, kernel, scale) in [
             (&mut dma.up, &mut kernel.up, link),
@@ -159,7 +177,7 @@ impl Profile {
     }
 
     /// Whether every timing is a positive number of a plausible size.
-    pub(crate) fn is_sane(&self) -> bool {
+    pub fn is_sane(&self) -> bool {
         let Self { dma, kernel, cpu, .. } = self;
         let dma = [dma.up, dma.down, dma.within]
             .map(|c| [c.latency_us, c.gb_per_s, c.row_ns, c.piece_us, c.pageable_gb_per_s]);

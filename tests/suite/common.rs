@@ -1,28 +1,43 @@
 use cuferry::harness::{Case, Entry, Lab, Row, Runner, fill_pattern};
 use cuferry::{Config, Error, Ferry, Flag, Queue, Result, Route};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 pub const MIB: usize = 1 << 20;
 
-pub trait Verdict {
+pub trait TestResult {
     fn assert(self);
 }
 
-impl Verdict for () {
+impl TestResult for () {
     fn assert(self) {}
 }
 
-impl Verdict for Result<()> {
+impl TestResult for Result<()> {
     fn assert(self) {
         self.unwrap_or_else(|error| panic!("{error}"));
     }
 }
 
 /// One test's free would wait for another's waiting kernel, so GPU tests take turns.
-pub fn gpu_turn() -> MutexGuard<'static, ()> {
+pub fn on_the_gpu<R: TestResult>(test: fn(&Ferry) -> R) {
     static GPU: Mutex<()> = Mutex::new(());
-    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+    let _alone = GPU.lock().unwrap_or_else(PoisonError::into_inner);
+    test(&Ferry::cuda(0).unwrap()).assert();
+}
+
+/// Runs `test` in a process of its own, which it may fork or whose CUDA context it may lose. `name` is the
+/// test's, from its module on.
+pub fn in_own_process(name: &str, ferry: &Ferry, test: impl FnOnce() -> Result<()>) {
+    const MARK: &str = "CUFERRY_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return test().assert();
+    }
+    let name = format!("{name}::{}", if ferry.info().is_gpu { "cuda" } else { "cpu" });
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = again.args(["--exact", &name, "--test-threads=1"]).env(MARK, "1").output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
 }
 
 /// The same back end with other settings.

@@ -3,6 +3,12 @@
 use crate::common::{MIB, pattern};
 use cuferry::{Config, Error, Fault, Ferry, Memory, Pipeline, Result, Route, Simulation};
 
+crate::tests!(
+    a_failure_at_any_point_is_an_error_and_leaks_nothing,
+    an_error_says_which_transfer_failed_and_stops_the_queue,
+    a_failed_request_reaches_both_the_kernel_and_the_caller
+);
+
 /// Uses every kind of step, and returns the bytes that came through.
 fn workload(ferry: &Ferry, bytes: &[u8]) -> Result<Vec<u8>> {
     let (mut device, mut pinned) = (ferry.device::<u8>(&[bytes.len()])?, ferry.pinned::<u8>(&[bytes.len()])?);
@@ -25,7 +31,6 @@ fn workload(ferry: &Ferry, bytes: &[u8]) -> Result<Vec<u8>> {
     ferry.copy_with(&device, &mut result, Route::Staged).map(|_| result)
 }
 
-#[test]
 fn a_failure_at_any_point_is_an_error_and_leaks_nothing() {
     let bytes = pattern(MIB);
     for fault in [Fault::Allocation, Fault::Registration, Fault::Submission, Fault::Execution] {
@@ -50,7 +55,6 @@ fn a_failure_at_any_point_is_an_error_and_leaks_nothing() {
     }
 }
 
-#[test]
 fn an_error_says_which_transfer_failed_and_stops_the_queue() -> Result<()> {
     for fault in [Fault::Submission, Fault::Execution] {
         let simulation = Simulation::default();
@@ -77,7 +81,6 @@ fn an_error_says_which_transfer_failed_and_stops_the_queue() -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn a_failed_request_reaches_both_the_kernel_and_the_caller() -> Result<()> {
     let simulation = Simulation::default();
     let ferry = Config::default().simulate(simulation.clone());

@@ -12,6 +12,10 @@ crate::on_each_backend!(
     a_list_inside_the_destination_is_read_first,
     a_prepared_list_gives_the_same_rows_as_a_plain_one,
     the_check_for_repeats_can_be_skipped_but_not_the_range,
+    an_in_place_gather_leaves_a_bad_indexs_row_alone,
+    the_error_names_the_first_bad_position,
+    steps_after_a_bad_index_run_until_the_queue_waits,
+    tokens_scatter_into_a_head_major_cache,
 );
 
 fn both_sides_picked<I: Index>(ferry: &Ferry, convert: fn(u32) -> I) -> Result<()> {
@@ -88,7 +92,7 @@ fn bad_indices_on_the_device_are_reported_by_the_wait(ferry: &Ferry) -> Result<(
 
         let repeated = ferry.device_from(&[2i64, 0, 2][..])?;
         let error = ferry.copy(&device, host.view_mut().rows(&repeated)).unwrap_err();
-        assert!(matches!(error.root(), Error::IndexRepeated { position: 0 | 2, index: 2 }), "{error}");
+        assert!(matches!(error.root(), Error::IndexRepeated { position: 2, index: 2 }), "{error}");
         assert_eq!(host.as_slice()?, [1, 2, 3, 4]);
     }
     Ok(())
@@ -159,6 +163,98 @@ fn a_prepared_list_gives_the_same_rows_as_a_plain_one(ferry: &Ferry) -> Result<(
         let mut scattered = ferry.pinned::<u8>(table.shape())?;
         ferry.copy_with(&rows, scattered.view_mut().rows(&prepared_put), route)?;
         assert!(ferry.to_vec(scattered.view().rows(&put))? == ferry.to_vec(&rows)?, "{route}");
+    }
+    Ok(())
+}
+
+fn an_in_place_gather_leaves_a_bad_indexs_row_alone(ferry: &Ferry) -> Result<()> {
+    let (take, put) = (ferry.device_from(&[1u32, 99, 0])?, ferry.device_from(&[2u32, 0, 1])?);
+    for (scatters, expected) in [(false, [11, 11, 10]), (true, [10, 10, 11])] {
+        let mut table = ferry.device_from(&[10u32, 11, 12])?;
+        let all = table.view_mut().shared();
+        let result = if scatters {
+            ferry.copy(all.rows(&take), all.rows(&put))
+        } else {
+            ferry.copy(all.rows(&take), all)
+        };
+        assert_eq!(result.unwrap_err().root(), &Error::IndexRange { position: 1, index: 99, rows: 3 });
+        assert_eq!(ferry.to_vec(&table)?, expected);
+    }
+    Ok(())
+}
+
+fn the_error_names_the_first_bad_position(ferry: &Ferry) -> Result<()> {
+    const ROWS: usize = 20_000;
+    let (mut table, mut rows) = (ferry.pinned::<u8>(&[ROWS, 40])?, ferry.device::<u8>(&[ROWS, 40])?);
+    // Many repeats from position 900 on, and many indices out of range from 1,234 on.
+    let index = |at: i64| match at {
+        1234.. if at % 2 == 0 => -at << 33 | at,
+        900.. if at % 3 == 0 => 17,
+        _ => at,
+    };
+    for (memory, route) in [(Device, Route::Kernel), (Device, Route::Staged), (Pageable, Route::Auto)] {
+        let list = ferry.buffer_from(memory, &(0..ROWS as i64).map(index).collect::<Vec<_>>())?;
+        let gathered = ferry.copy_with(table.view().rows(&list), &mut rows, route).unwrap_err();
+        assert_eq!(gathered.root(), &Error::IndexRange { position: 1234, index: index(1234), rows: ROWS });
+        let scattered = ferry.copy_with(&rows, table.view_mut().rows(&list), route).unwrap_err();
+        assert_eq!(scattered.root(), &Error::IndexRepeated { position: 900, index: 17 });
+    }
+    Ok(())
+}
+
+fn steps_after_a_bad_index_run_until_the_queue_waits(ferry: &Ferry) -> Result<()> {
+    let (table, bad, good) =
+        (ferry.device_from(&[10u32, 11])?, ferry.device_from(&[99u32, 0])?, ferry.device_from(&[1u32, 0])?);
+    let (mut picked, mut pinned, mut pageable) =
+        (ferry.device_from(&[5u32; 2])?, ferry.pinned::<u32>(&[2])?, [0u32; 2]);
+    let result = ferry.scope(|queue| {
+        let picked = queue.lend(picked.view_mut());
+        queue.copy(table.view().rows(&bad), picked)?;
+        // Even once the first step has ended, and the queue has released it.
+        queue.record()?.wait()?;
+        queue.copy(picked.rows(&good), &mut pinned)?;
+        queue.copy(picked, &mut pageable)
+    });
+    assert_eq!(result.unwrap_err().root(), &Error::IndexRange { position: 0, index: 99, rows: 2 });
+    assert_eq!((pinned.as_slice()?, pageable), (&[10, 5][..], [0; 2]));
+    Ok(())
+}
+
+fn tokens_scatter_into_a_head_major_cache(ferry: &Ferry) -> Result<()> {
+    // A cache of [pages, heads, tokens, width]. A row is one token's place: `page * HEADS * TOKENS + token`.
+    const HEADS: usize = 4;
+    const TOKENS: usize = 16;
+    const WIDTH: usize = 24;
+    let (len, slots) = (5 * HEADS * TOKENS * WIDTH, (5 * HEADS - HEADS + 1) * TOKENS);
+    let strides = [WIDTH, TOKENS * WIDTH, 1].map(|stride| stride as isize);
+    let (good, bad): (&[u32], &[u32]) =
+        (&[3, 4, 64 + 15, 256 + 3, 128], &[3, 64, 2 * TOKENS as u32 + 3, 80, 0]);
+    let values = pattern(good.len() * HEADS * WIDTH);
+    let mut expected = vec![0; len];
+    for (at, head) in values.chunks(WIDTH).enumerate() {
+        expected[(good[at / HEADS] as usize + at % HEADS * TOKENS) * WIDTH..][..WIDTH].copy_from_slice(head);
+    }
+    for (from, to) in [(Pinned, Device), (Device, Device), (Device, Pinned), (Pageable, Pageable)] {
+        let src = ferry.buffer_from(from, &values)?.reshape(&[good.len(), HEADS, WIDTH])?;
+        for (held, route) in
+            [Pageable, Device].into_iter().flat_map(|held| Route::ALL.map(|route| (held, route)))
+        {
+            let mut cache = ferry.buffer::<u8>(to, &[len])?;
+            let table = cache.view_mut().as_strided::<u8>(0, &[slots, HEADS, WIDTH], &strides)?.shared();
+            let scatter = |list| ferry.copy_with(&src, table.rows(&ferry.buffer_from(held, list)?), route);
+            let Some(refused) =
+                unless_refused(scatter(bad)).filter(|_| unless_refused(scatter(good)).is_some())
+            else {
+                assert_ne!(route, Route::Auto);
+                continue;
+            };
+            assert_eq!(
+                refused.unwrap_err().root(),
+                &Error::RowsOverlap { position: 2, index: 35 },
+                "{held} {route}"
+            );
+            assert!(ferry.to_vec(&cache)? == expected, "{from} to {to} by {route}, indices {held}");
+        }
     }
     Ok(())
 }

@@ -1,35 +1,22 @@
 //! Other libraries' contexts, streams and arrays.
 
-#[cfg(feature = "cuda")]
-use cuda::*;
-
 crate::on_the_gpu!(
+    with "cust" in with_cust:
     cust_buffers_and_streams,
+    a_view_of_a_cust_buffer_follows_custs_own_work,
+    custs_launch_works_between_our_copies,
     a_context_of_the_callers,
-    a_batch_on_the_default_stream,
+    a_thread_without_a_context_is_left_without,
     a_captured_batch_replays_with_new_bytes,
     a_context_wait_outlasts_the_resident_kernel,
 );
+crate::on_the_gpu!(with "cudarc" in with_cudarc: cudarc_slices_and_streams, a_view_of_a_cudarc_slice_follows_other_streams);
 
-/// Without the feature the tests above are ignored, and fail if they are forced to run.
-#[cfg(not(feature = "cuda"))]
-macro_rules! absent {
-    ($($name:ident),*) => {$(fn $name(_: &cuferry::Ferry) { unreachable!("this build has no CUDA") })*};
-}
-
-#[cfg(not(feature = "cuda"))]
-absent!(
-    cust_buffers_and_streams,
-    a_context_of_the_callers,
-    a_batch_on_the_default_stream,
-    a_captured_batch_replays_with_new_bytes,
-    a_context_wait_outlasts_the_resident_kernel
-);
-
-#[cfg(feature = "cuda")]
-mod cuda {
+#[cfg(feature = "cust")]
+mod with_cust {
     use crate::common::pattern;
     use cuferry::{Config, Error, Ferry, Memory, Options, Result, Route};
+    use cuferry_starter::scramble;
     use cust::memory::{CopyDestination, DeviceBuffer, LockedBuffer};
     use cust::stream::{Stream, StreamFlags};
     use cust::sys;
@@ -73,6 +60,9 @@ mod cuda {
                     (Config::default().current_context()?, DeviceBuffer::from_slice(&[5u8, 6]).unwrap());
                 assert_eq!(ferry.to_vec(ferry.view_cust(&theirs)?.flip(0)?)?, [6, 5]);
                 assert!(matches!(primary.view_cust(&theirs), Err(Error::ForeignMemory { .. })));
+                let stream = Stream::new(StreamFlags::DEFAULT, None).unwrap();
+                assert!(matches!(primary.scope_on_cust(&stream, |_| Ok(())), Err(Error::Stream { .. })));
+                ferry.scope_on_cust(&stream, |_| Ok(()))?;
                 assert_eq!(primary.to_vec(&primary.device_from(&[1u8][..])?)?, [1]);
                 ok(sys::cuCtxGetCurrent(&mut current));
             }
@@ -82,21 +72,64 @@ mod cuda {
         Ok(())
     }
 
-    pub fn a_batch_on_the_default_stream(ferry: &Ferry) -> Result<()> {
-        let src = ferry.pinned_from(&pattern(8192))?.reshape(&[2, 4096])?;
-        for route in [Route::Dma, Route::Kernel] {
-            let mut dst = ferry.device::<u8>(&[2, 4096])?;
-            // SAFETY: null is the default stream.
-            unsafe {
-                ferry.scope_on_raw(null_mut(), |queue| {
-                    let (mut batch, dst) = (ferry.batch(), queue.lend(dst.view_mut()));
-                    (0..2).try_for_each(|row| batch.push(src.view().index(0, row)?, dst.index(0, row)?))?;
-                    queue.copy_batch(batch, route)
-                })
-            }?;
-            assert!(ferry.to_vec(&dst)? == pattern(8192), "{route}");
+    pub fn a_view_of_a_cust_buffer_follows_custs_own_work(ferry: &Ferry) -> Result<()> {
+        const LEN: usize = 4 << 30;
+        let (_context, mut last) = (cust::quick_init().unwrap(), ferry.pinned::<u8>(&[64])?);
+        let mut theirs = DeviceBuffer::<u8>::zeroed(LEN).unwrap();
+        for value in 1..=20 {
+            theirs.set_8(value).unwrap();
+            ferry.copy(ferry.view_cust(&theirs)?.slice(0, LEN - 64..)?, &mut last)?;
+            assert_eq!(last.as_slice()?, [value; 64]);
+            theirs.set_8(0).unwrap();
+            ferry.copy(&last, ferry.view_cust_mut(&mut theirs)?.slice(0, LEN - 64..)?)?;
+            assert_eq!(theirs.index(LEN - 64..).as_host_vec().unwrap(), [value; 64]);
         }
         Ok(())
+    }
+
+    pub fn custs_launch_works_between_our_copies(ferry: &Ferry) -> Result<()> {
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        struct Params(scramble::Params);
+        // SAFETY: the parameters hold only numbers, and addresses that the device can use.
+        unsafe impl cust::memory::DeviceCopy for Params {}
+
+        let (_context, stream) =
+            (cust::quick_init().unwrap(), Stream::new(StreamFlags::DEFAULT, None).unwrap());
+        let module = cust::module::Module::from_ptx(cuferry_starter::PTX[0].1, &[]).unwrap();
+        let kernel = module.get_function("scramble").unwrap();
+        let buffers =
+            (Vec::from_iter(0..1000u32), ferry.device::<u32>(&[1000])?, ferry.pinned::<u32>(&[1000])?);
+        let pending = ferry.start_on_cust(&stream, buffers, |queue, (input, device, output)| {
+            let device = queue.lend(device.view_mut());
+            queue.copy(&*input, device)?;
+            let params = scramble::Params {
+                dst: queue.arg_mut(output.view_mut())?,
+                src: queue.arg(device)?,
+                rounds: 3,
+            };
+            // SAFETY: the views are apart, and the queue's event comes after the kernel in the stream.
+            queue.with_raw_stream(|_| {
+                unsafe { cust::launch!(kernel<<<4, 256, 0, stream>>>(Params(params))) }.unwrap()
+            })
+        });
+        let (input, _, output) = pending.wait()?;
+        assert!(
+            output.as_slice()?.iter().copied().eq(input.iter().map(|&value| scramble::scrambled(value, 3)))
+        );
+        Ok(())
+    }
+
+    pub fn a_thread_without_a_context_is_left_without(_: &Ferry) -> Result<()> {
+        let on_a_new_thread = || {
+            let (ferry, mut current) = (Ferry::cuda(0)?, null_mut());
+            assert_eq!(ferry.to_vec(&ferry.device_from(&[1u8, 2])?)?, [1, 2]);
+            // SAFETY: the call only writes `current`.
+            ok(unsafe { sys::cuCtxGetCurrent(&mut current) });
+            assert!(current.is_null());
+            Ok(())
+        };
+        std::thread::spawn(on_a_new_thread).join().unwrap()
     }
 
     pub fn a_captured_batch_replays_with_new_bytes(ferry: &Ferry) -> Result<()> {
@@ -142,19 +175,32 @@ mod cuda {
 }
 
 #[cfg(feature = "cudarc")]
-crate::on_the_gpu!(cudarc_slices_and_streams);
+mod with_cudarc {
+    pub fn a_view_of_a_cudarc_slice_follows_other_streams(ferry: &cuferry::Ferry) -> cuferry::Result<()> {
+        const LEN: usize = 2 << 30;
+        let context = cudarc::driver::CudaContext::new(0).unwrap();
+        let [own, other] = [(); 2].map(|()| context.new_stream().unwrap());
+        let (mut theirs, mut last) = (own.alloc_zeros::<u8>(LEN).unwrap(), ferry.pinned::<u8>(&[64])?);
+        for _ in 0..10 {
+            ferry.copy(&[7; 64], ferry.view_cudarc_mut(&mut theirs)?.slice(0, LEN - 64..)?)?;
+            other.memset_zeros(&mut theirs).unwrap();
+            ferry.copy(ferry.view_cudarc(&theirs)?.slice(0, LEN - 64..)?, &mut last)?;
+            assert_eq!(last.as_slice()?, [0; 64]);
+        }
+        Ok(())
+    }
 
-#[cfg(feature = "cudarc")]
-fn cudarc_slices_and_streams(ferry: &cuferry::Ferry) -> cuferry::Result<()> {
-    let stream = cudarc::driver::CudaContext::new(0).unwrap().new_stream().unwrap();
-    let (theirs, mut transposed) =
-        (stream.clone_htod(&[1u32, 2, 3, 4]).unwrap(), stream.alloc_zeros::<u32>(4).unwrap());
-    let src = ferry.view_cudarc(&theirs)?.reshape(&[2, 2])?.permute(&[1, 0])?;
-    ferry.scope_on_cudarc(&stream, |queue| {
-        queue.copy(src, ferry.view_cudarc_mut(&mut transposed)?.reshape(&[2, 2])?)
-    })?;
-    assert_eq!(stream.clone_dtoh(&transposed).unwrap(), [1, 3, 2, 4]);
-    Ok(())
+    pub fn cudarc_slices_and_streams(ferry: &cuferry::Ferry) -> cuferry::Result<()> {
+        let stream = cudarc::driver::CudaContext::new(0).unwrap().new_stream().unwrap();
+        let (theirs, mut transposed) =
+            (stream.clone_htod(&[1u32, 2, 3, 4]).unwrap(), stream.alloc_zeros::<u32>(4).unwrap());
+        let src = ferry.view_cudarc(&theirs)?.reshape(&[2, 2])?.permute(&[1, 0])?;
+        ferry.scope_on_cudarc(&stream, |queue| {
+            queue.copy(src, ferry.view_cudarc_mut(&mut transposed)?.reshape(&[2, 2])?)
+        })?;
+        assert_eq!(stream.clone_dtoh(&transposed).unwrap(), [1, 3, 2, 4]);
+        Ok(())
+    }
 }
 
 #[cfg(feature = "ndarray")]
@@ -170,5 +216,11 @@ fn ndarray_views_keep_their_strides(ferry: &cuferry::Ferry) -> cuferry::Result<(
     let device = ferry.device_from(cuferry::View::try_from(part)?)?;
     ferry.copy(&device, cuferry::ViewMut::try_from(back.view_mut().reversed_axes())?)?;
     assert_eq!(back.t(), part);
+    let pinned = ferry.pinned::<u16>(&[35])?;
+    let array = ndarray::ArrayView::from_shape((5, 7), pinned.as_slice()?).unwrap();
+    assert_eq!(
+        cuferry::View::try_from(array.slice(ndarray::s![..;-2, 1..4]))?.memory(),
+        cuferry::Memory::Pinned
+    );
     Ok(())
 }

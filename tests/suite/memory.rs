@@ -14,7 +14,13 @@ crate::on_each_backend!(
     pinned_sizes_are_not_rounded_far_up,
     staging_keeps_to_its_budget,
     pooled_buffers_come_back_zeroed,
+    a_plain_slice_keeps_its_pinning_where_that_is_sound,
     dropping_a_buffer_does_not_wait_for_a_kernel,
+);
+crate::tests!(
+    the_steady_state_asks_the_driver_for_nothing,
+    kernels_use_the_queried_address_of_registered_memory,
+    pinned_memory_needs_no_support_for_registration
 );
 
 /// Uploads by every route that applies.
@@ -70,6 +76,30 @@ fn a_copy_may_span_registrations(ferry: &Ferry) -> Result<()> {
             assert_uploads(ferry, pages[2048..6144].into(), &pages[2048..6144])
         })
     })
+}
+
+fn a_plain_slice_keeps_its_pinning_where_that_is_sound(ferry: &Ferry) -> Result<()> {
+    let bytes = pattern(3 * MIB);
+    for (memory, len) in [(Pinned, 100), (Pinned, 3 * MIB), (Registered, 5000)] {
+        let (mut host, mut device) =
+            (ferry.buffer_from(memory, &bytes[..len])?, ferry.device::<u8>(&[len - 9])?);
+        assert_eq!(View::from(&host.as_slice()?[9..]).memory(), memory);
+        ferry.copy_with(&host.as_slice()?[9..], &mut device, Route::Kernel)?;
+        ferry.copy_with(&device, &mut host.as_mut_slice()?[..len - 9], Route::Kernel)?;
+        assert!(host.as_slice()?[..len - 9] == bytes[9..len]);
+        // To another device it is ordinary memory.
+        let other = Ferry::cpu();
+        assert!(
+            unless_refused(other.copy_with(host.as_slice()?, &mut other.device(&[len])?, Route::Kernel))
+                .is_none()
+        );
+    }
+    let mut mine = pattern(5000);
+    assert_eq!(ferry.register(&mut mine, |view| Ok(View::from(&*view.into_slice()?).memory()))?, Registered);
+    assert_eq!(View::from(&mine[..]).memory(), Pageable);
+    // This borrow could go into a queue that outlasts the closure, and so the pinning.
+    assert_eq!(ferry.register_ref(&mine, |_| Ok(View::from(&mine[..]).memory()))?, Pageable);
+    Ok(())
 }
 
 fn a_registered_vec_comes_back(ferry: &Ferry) -> Result<()> {
@@ -149,7 +179,6 @@ fn dropping_a_buffer_does_not_wait_for_a_kernel(ferry: &Ferry) -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn the_steady_state_asks_the_driver_for_nothing() -> Result<()> {
     let simulation = Simulation::default();
     let (ferry, bytes) = (Config::default().simulate(simulation.clone()), pattern(3 * MIB));
@@ -167,7 +196,6 @@ fn the_steady_state_asks_the_driver_for_nothing() -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn kernels_use_the_queried_address_of_registered_memory() -> Result<()> {
     let simulation = Simulation::default();
     let (ferry, mut host, mut alias) = (Config::default().simulate(simulation.clone()), [1u8; 64], [2u8; 64]);
@@ -179,7 +207,6 @@ fn kernels_use_the_queried_address_of_registered_memory() -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn pinned_memory_needs_no_support_for_registration() -> Result<()> {
     let mut unable = Simulation::default();
     unable.no_registration = true;

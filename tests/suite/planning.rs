@@ -5,12 +5,18 @@ use cuferry::harness::{Case, SideSpec, suite};
 use cuferry::{Config, Error, Ferry, Goal, Options, Profile, Result, Route};
 
 crate::on_each_backend!(copies_take_the_route_that_is_explained);
+crate::tests!(
+    the_built_in_profile_makes_the_known_choices,
+    a_contiguous_host_side_does_not_hide_how_a_route_writes_it,
+    each_goal_sets_how_much_faster_a_kernel_must_be,
+    the_planners_shortcuts_never_miss_the_best_prediction,
+    a_profile_of_version_1_opens_and_survives_saving
+);
 
 fn choice(case: &Case, profile: &Profile, goal: Goal) -> Route {
     case.explain(profile, goal.into()).unwrap().choice
 }
 
-#[test]
 fn the_built_in_profile_makes_the_known_choices() {
     let strided = |memory, strides: &[isize]| SideSpec::from(memory).strided(0, strides);
     for (case, route) in [
@@ -31,7 +37,6 @@ fn the_built_in_profile_makes_the_known_choices() {
     }
 }
 
-#[test]
 fn a_contiguous_host_side_does_not_hide_how_a_route_writes_it() {
     let download = |elem, shape: &[usize], strides: &[isize]| {
         let case = Case::new("", elem, shape, SideSpec::from(Device).strided(0, strides), Pinned);
@@ -41,7 +46,6 @@ fn a_contiguous_host_side_does_not_hide_how_a_route_writes_it() {
     assert_ne!(download(424, &[457, 127], &[424, 193768]), Route::Dma, "every row needs a translation");
 }
 
-#[test]
 fn each_goal_sets_how_much_faster_a_kernel_must_be() {
     let flat = Case::new("", 1, &[1 << 28], Pinned, Device);
     for (speed_up, expected) in [
@@ -58,7 +62,6 @@ fn each_goal_sets_how_much_faster_a_kernel_must_be() {
     }
 }
 
-#[test]
 fn the_planners_shortcuts_never_miss_the_best_prediction() {
     for case in suite::full().into_iter().filter_map(|entry| entry.case) {
         let explained = case.explain(&Profile::default(), Goal::Latency.into()).unwrap();
@@ -88,7 +91,6 @@ fn copies_take_the_route_that_is_explained(ferry: &Ferry) -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn a_profile_of_version_1_opens_and_survives_saving() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let (old, new) = (folder.path().join("old.json"), folder.path().join("sub/new.json"));

@@ -7,6 +7,7 @@ crate::on_each_backend!(
     refused_copies_write_nothing,
     copies_within_a_buffer_read_first
 );
+crate::tests!(bad_derivations_name_their_numbers, a_view_with_repeats_cannot_be_split);
 
 fn derived_views_keep_their_memory_and_pick_the_right_elements(ferry: &Ferry) -> Result<()> {
     for memory in Memory::ALL {
@@ -67,7 +68,6 @@ fn copies_within_a_buffer_read_first(ferry: &Ferry) -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn bad_derivations_name_their_numbers() -> Result<()> {
     let layout = Layout::dense(&[2, 3], 4)?;
     assert_eq!(layout.slice(1, 2..4), Err(Error::Range { axis: 1, start: 2, end: 4, extent: 3 }));
@@ -85,7 +85,6 @@ fn bad_derivations_name_their_numbers() -> Result<()> {
     Ok(())
 }
 
-#[test]
 fn a_view_with_repeats_cannot_be_split() -> Result<()> {
     let mut one = [0u8];
     let repeated = cuferry::ViewMut::from(&mut one[..]).broadcast(&[2])?;

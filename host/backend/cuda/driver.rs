@@ -1,40 +1,73 @@
-//! The driver calls that cust lacks or wraps with a trap, declared with integer types.
+//! Loads the driver's library, and declares the calls that cuferry makes.
 //!
-//! cust's bindings return a Rust enum that newer drivers' codes fall outside of, drop the non-blocking
-//! stream flag, and hide the JIT log. cust links the library. Each function here only converts the status.
+//! Nothing is linked, so building needs no toolkit and a program starts on a machine with no driver. Each
+//! call here only converts the status.
 
-use crate::{Error, Result};
+use super::types::*;
+use crate::base::error::{Error, Result};
+use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::LazyLock;
 
-/// Any driver handle or address.
-pub type Handle = usize;
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+/// CUDA 11.0, which drivers have from release 450 on. It is the first that reads the PTX for sm_70.
+const OLDEST_VERSION: i32 = 11_000;
 
 macro_rules! calls {
     ($($name:ident = $symbol:ident($($arg:ident: $ty:ty),*);)*) => {
-        #[allow(clashing_extern_declarations)]
-        unsafe extern "C" {
-            $(fn $symbol($($arg: $ty),*) -> u32;)*
+        /// The driver's entry points.
+        pub struct Driver {
+            pub version: u32,
+            error_text: unsafe extern "C" fn(u32, &mut *const c_char) -> u32,
+            pub(super) query_stream: unsafe extern "C" fn(StreamHandle) -> u32,
+            pub(super) query_event: unsafe extern "C" fn(EventHandle) -> u32,
+            pub(super) copy_batch: Option<CopyBatch>,
+            $($name: unsafe extern "C" fn($($ty),*) -> u32,)*
         }
-        $(
+
+        impl Driver {
             /// # Safety
-            /// The arguments meet the driver's contract for this call.
-            #[allow(clippy::too_many_arguments)]
-            pub unsafe fn $name($($arg: $ty),*) -> Result<()> {
-                // SAFETY: exactly the caller's promise.
-                check(stringify!($symbol), unsafe { $symbol($($arg),*) })
+            /// The library is the CUDA driver.
+            unsafe fn find_calls(library: &Library, version: u32) -> Result<Self, String> {
+                // SAFETY: each type is that of the symbol's declaration in `cuda.h`.
+                unsafe {
+                    Ok(Self {
+                        version,
+                        error_text: symbol(library, "cuGetErrorString")?,
+                        query_stream: symbol(library, "cuStreamQuery")?,
+                        query_event: symbol(library, "cuEventQuery")?,
+                        copy_batch: symbol(library, "cuMemcpyBatchAsync").ok(),
+                        $($name: symbol(library, stringify!($symbol))?,)*
+                    })
+                }
             }
-        )*
+
+            $(
+                /// # Safety
+                /// The arguments meet the driver's contract for this call.
+                #[allow(clippy::too_many_arguments)]
+                pub(super) unsafe fn $name(&self, $($arg: $ty),*) -> Result<()> {
+                    // SAFETY: the library is never unloaded, and the caller meets the call's contract.
+                    self.check(stringify!($symbol), unsafe { (self.$name)($($arg),*) })
+                }
+            )*
+        }
     };
 }
 
 calls! {
     init = cuInit(flags: u32);
-    version = cuDriverGetVersion(version: &mut i32);
-    attribute = cuDeviceGetAttribute(value: &mut i32, attribute: i32, device: i32);
-    entry_point = cuGetProcAddress(name: *const c_char, function: &mut usize, version: i32, flags: u64);
-    current_context = cuCtxGetCurrent(context: &mut Handle);
-    set_context = cuCtxSetCurrent(context: Handle);
-    context_device = cuCtxGetDevice(device: &mut i32);
+    device_count = cuDeviceGetCount(count: &mut i32);
+    device = cuDeviceGet(device: &mut DeviceHandle, ordinal: i32);
+    device_name = cuDeviceGetName(name: *mut u8, room: i32, device: DeviceHandle);
+    device_memory = cuDeviceTotalMem_v2(bytes: &mut usize, device: DeviceHandle);
+    attribute = cuDeviceGetAttribute(value: &mut i32, attribute: DeviceAttribute, device: DeviceHandle);
+    retain_context = cuDevicePrimaryCtxRetain(context: &mut ContextHandle, device: DeviceHandle);
+    release_context = cuDevicePrimaryCtxRelease_v2(device: DeviceHandle);
+    current_context = cuCtxGetCurrent(context: &mut ContextHandle);
+    set_context = cuCtxSetCurrent(context: ContextHandle);
+    context_device = cuCtxGetDevice(device: &mut DeviceHandle);
+    exchange_capture_mode = cuThreadExchangeStreamCaptureMode(mode: &mut u32);
     priority_range = cuCtxGetStreamPriorityRange(least: &mut i32, greatest: &mut i32);
     allocate = cuMemAlloc_v2(address: &mut usize, bytes: usize);
     free = cuMemFree_v2(address: usize);
@@ -43,105 +76,41 @@ calls! {
     register = cuMemHostRegister_v2(address: usize, bytes: usize, flags: u32);
     unregister = cuMemHostUnregister(address: usize);
     device_address = cuMemHostGetDevicePointer_v2(device: &mut usize, host: usize, flags: u32);
-    pointer_attributes = cuPointerGetAttributes(count: u32, names: *const i32, values: *const *mut u64, address: usize);
-    create_stream = cuStreamCreateWithPriority(stream: &mut Handle, flags: u32, priority: i32);
-    destroy_stream = cuStreamDestroy_v2(stream: Handle);
-    sync_stream = cuStreamSynchronize(stream: Handle);
-    capture_status = cuStreamIsCapturing(stream: Handle, status: &mut u32);
-    wait_event = cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
-    create_event = cuEventCreate(event: &mut Handle, flags: u32);
-    destroy_event = cuEventDestroy_v2(event: Handle);
-    record_event = cuEventRecord(event: Handle, stream: Handle);
-    sync_event = cuEventSynchronize(event: Handle);
-    copy = cuMemcpyAsync(dst: usize, src: usize, bytes: usize, stream: Handle);
-    copy_3d = cuMemcpy3DAsync_v2(copy: &Copy3d, stream: Handle);
-    set_bytes = cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: Handle);
-    load_module = cuModuleLoadDataEx(module: &mut Handle, ptx: *const c_char, count: u32, names: *const u32, values: *mut usize);
-    unload_module = cuModuleUnload(module: Handle);
-    function = cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char);
-    function_attribute = cuFuncGetAttribute(value: &mut i32, attribute: i32, function: Handle);
-    set_function_attribute = cuFuncSetAttribute(function: Handle, attribute: i32, value: i32);
+    pointer_attributes = cuPointerGetAttributes(count: u32, names: *const PointerAttribute, values: *const *mut u64, address: usize);
+    create_stream = cuStreamCreateWithPriority(stream: &mut StreamHandle, flags: u32, priority: i32);
+    destroy_stream = cuStreamDestroy_v2(stream: StreamHandle);
+    stream_context = cuStreamGetCtx(stream: StreamHandle, context: &mut ContextHandle);
+    sync_stream = cuStreamSynchronize(stream: StreamHandle);
+    capture_status = cuStreamIsCapturing(stream: StreamHandle, status: &mut u32);
+    wait_event = cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, flags: u32);
+    create_event = cuEventCreate(event: &mut EventHandle, flags: u32);
+    destroy_event = cuEventDestroy_v2(event: EventHandle);
+    record_event = cuEventRecord(event: EventHandle, stream: StreamHandle);
+    sync_event = cuEventSynchronize(event: EventHandle);
+    copy = cuMemcpyAsync(dst: usize, src: usize, bytes: usize, stream: StreamHandle);
+    copy_3d = cuMemcpy3DAsync_v2(copy: &Copy3d, stream: StreamHandle);
+    set_bytes = cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: StreamHandle);
+    call_host = cuLaunchHostFunc(stream: StreamHandle, function: unsafe extern "C" fn(*mut c_void), data: *mut c_void);
+    create_link = cuLinkCreate_v2(count: u32, names: *const CompilerOption, values: *mut usize, link: &mut LinkHandle);
+    add_to_link = cuLinkAddData_v2(
+        link: LinkHandle, kind: u32, data: *const u8, bytes: usize, name: *const c_char, count: u32,
+        names: *const CompilerOption, values: *mut usize
+    );
+    complete_link = cuLinkComplete(link: LinkHandle, image: &mut *const u8, bytes: &mut usize);
+    destroy_link = cuLinkDestroy(link: LinkHandle);
+    load_module = cuModuleLoadDataEx(module: &mut ModuleHandle, image: *const u8, count: u32, names: *const CompilerOption, values: *mut usize);
+    unload_module = cuModuleUnload(module: ModuleHandle);
+    function = cuModuleGetFunction(function: &mut FunctionHandle, module: ModuleHandle, name: *const c_char);
+    function_attribute = cuFuncGetAttribute(value: &mut i32, attribute: FunctionAttribute, function: FunctionHandle);
+    set_function_attribute = cuFuncSetAttribute(function: FunctionHandle, attribute: FunctionAttribute, value: i32);
     launch = cuLaunchKernel(
-        function: Handle, blocks: u32, blocks_y: u32, blocks_z: u32, threads: u32, threads_y: u32, threads_z: u32,
-        shared: u32, stream: Handle, params: *const *const c_void, extra: usize
+        function: FunctionHandle, blocks: u32, blocks_y: u32, blocks_z: u32, threads: u32, threads_y: u32, threads_z: u32,
+        shared: u32, stream: StreamHandle, params: *const *const c_void, extra: *const c_void
     );
 }
 
-#[allow(clashing_extern_declarations)]
-unsafe extern "C" {
-    fn cuGetErrorString(code: u32, text: &mut *const c_char) -> u32;
-    fn cuStreamQuery(stream: Handle) -> u32;
-    fn cuEventQuery(event: Handle) -> u32;
-}
-
-const NOT_READY: u32 = 600;
-
-/// Whether the stream has work left. A failed one has none.
-///
-/// # Safety
-/// The handle is valid.
-pub unsafe fn stream_is_busy(stream: Handle) -> bool {
-    // SAFETY: exactly the caller's promise.
-    unsafe { cuStreamQuery(stream) == NOT_READY }
-}
-
-/// Whether work before the event is left.
-///
-/// # Safety
-/// The handle is valid.
-pub unsafe fn event_is_pending(event: Handle) -> bool {
-    // SAFETY: exactly the caller's promise.
-    unsafe { cuEventQuery(event) == NOT_READY }
-}
-
-pub fn check(call: &'static str, code: u32) -> Result<()> {
-    if code == 0 {
-        return Ok(());
-    }
-    let mut text = std::ptr::null();
-    // SAFETY: the driver either leaves `text` null or points it at a static string.
-    let message = match unsafe { (cuGetErrorString(code, &mut text), text.as_ref()) } {
-        // SAFETY: as above.
-        (0, Some(text)) => unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(),
-        _ if code == 34 => "the CUDA library in use is the toolkit's link stub, not a driver".to_owned(),
-        _ => "the driver has no name for this error".to_owned(),
-    };
-    Err(Error::Driver { call, code, message })
-}
-
-/// One side of `CUDA_MEMCPY3D`.
-#[derive(Default)]
-#[repr(C)]
-pub struct Side3d {
-    pub origin_and_level: [usize; 4],
-    /// 1 for host memory, 2 for device memory.
-    pub memory_type: u32,
-    pub host: usize,
-    pub device: usize,
-    pub array_and_reserved: [usize; 2],
-    pub pitch: usize,
-    pub height: usize,
-}
-
-/// `CUDA_MEMCPY3D`.
-#[repr(C)]
-pub struct Copy3d {
-    pub sides: [Side3d; 2],
-    pub width: usize,
-    pub height: usize,
-    pub depth: usize,
-}
-
-/// `CUmemcpyAttributes`.
-#[repr(C)]
-pub struct BatchAttributes {
-    /// 1 to read sources in stream order.
-    pub source_order: u32,
-    pub hints_and_flags: [u32; 5],
-}
-
-/// `cuMemcpyBatchAsync` as of CUDA 12.8, which later drivers still provide under that version.
-pub type BatchCopy = unsafe extern "C" fn(
+/// `cuMemcpyBatchAsync`. Drivers have it from CUDA 12.8 on, and later ones keep this form under this name.
+pub type CopyBatch = unsafe extern "C" fn(
     dst: *const usize,
     src: *const usize,
     len: *const usize,
@@ -150,15 +119,85 @@ pub type BatchCopy = unsafe extern "C" fn(
     first_with_attributes: &usize,
     attribute_count: usize,
     failed: &mut usize,
-    stream: Handle,
+    stream: StreamHandle,
 ) -> u32;
 
-/// The batch call, if this driver has it.
-pub fn batch_copy() -> Option<BatchCopy> {
-    let mut address = 0;
-    // SAFETY: the name is a C string, and asking for version 12.8 gives the signature above or null.
+/// # Safety
+/// `T` is the symbol's type, and is used only while the library is loaded.
+unsafe fn symbol<T: Copy>(library: &Library, name: &str) -> Result<T, String> {
+    // SAFETY: the caller gives the symbol's type.
+    unsafe { library.get::<T>(name) }.map(|found| *found).map_err(|_| format!("{LIBRARY} has no {name}"))
+}
+
+/// The driver, `None` if the machine has none, or why the one that it has cannot be used.
+fn load() -> Result<Option<Driver>, String> {
+    // SAFETY: the driver's initialisers ask nothing of the program.
+    let library = match unsafe { Library::new(LIBRARY) } {
+        Ok(library) => &*Box::leak(Box::new(library)),
+        Err(error) => {
+            let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+            return if means_absent(&cause) { Ok(None) } else { Err(cause) };
+        }
+    };
+    let mut version = 0;
+    // SAFETY: the library has the driver's name and is never unloaded; the call only writes `version`.
     unsafe {
-        entry_point(c"cuMemcpyBatchAsync".as_ptr(), &mut address, 12080, 0).ok()?;
-        std::mem::transmute::<usize, Option<BatchCopy>>(address)
+        let status =
+            symbol::<unsafe extern "C" fn(&mut i32) -> u32>(library, "cuDriverGetVersion")?(&mut version);
+        if status == SUCCESS && version < OLDEST_VERSION {
+            let (major, minor) = (version / 1000, version % 1000 / 10);
+            return Err(format!(
+                "the driver is for CUDA {major}.{minor}, and cuferry needs 11.0 (driver 450) or later"
+            ));
+        }
+        Driver::find_calls(library, version as u32).map(Some)
+    }
+}
+
+/// Whether the loader's message says that it found no such file. For one that it found and could not load,
+/// it names the file's whole path, or the dependency that is missing, or the wrong kind of ELF.
+fn means_absent(message: &str) -> bool {
+    let names_it_alone = message.split_whitespace().any(|word| word.strip_suffix(':') == Some(LIBRARY));
+    cfg!(not(target_os = "linux")) || names_it_alone && !message.contains("ELF")
+}
+
+static DRIVER: LazyLock<Result<Option<Driver>, String>> = LazyLock::new(load);
+
+/// Whether the machine has a driver, working or not.
+pub fn is_present() -> bool {
+    !matches!(*DRIVER, Ok(None))
+}
+
+pub(super) fn unusable(cause: impl ToString) -> Error {
+    Error::NoDevice { cause: cause.to_string() }
+}
+
+impl Driver {
+    /// The driver, initialised.
+    pub(super) fn get() -> Result<&'static Self> {
+        let loaded = DRIVER.as_ref().map_err(unusable)?.as_ref();
+        let driver =
+            loaded.ok_or_else(|| unusable(format!("this machine has no NVIDIA driver ({LIBRARY})")))?;
+        // SAFETY: the call takes no flags, and may be repeated.
+        unsafe { driver.init(0) }.map_err(unusable).map(|()| driver)
+    }
+
+    #[inline]
+    pub(super) fn check(&self, call: &'static str, code: u32) -> Result<()> {
+        if code == SUCCESS { Ok(()) } else { Err(Error::Driver { call, code, message: self.describe(code) }) }
+    }
+
+    #[cold]
+    fn describe(&self, code: u32) -> String {
+        let mut text = std::ptr::null();
+        // SAFETY: the call only writes `text`.
+        match unsafe { (self.error_text)(code, &mut text) } {
+            // SAFETY: the driver has pointed `text` at a static C string.
+            SUCCESS if !text.is_null() => unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(),
+            _ if code == STUB_LIBRARY => {
+                "the CUDA library in use is the toolkit's link stub, not a driver".into()
+            }
+            _ => "the driver has no name for this error".into(),
+        }
     }
 }

@@ -1,64 +1,104 @@
 //! CUDA streams and events.
 
-use super::Context;
-use super::driver::{self, BatchAttributes, Copy3d, Handle, Side3d};
-use crate::Result;
-use crate::backend::{Dma, Mark, Op, Pieces, Stream};
+use super::context::Context;
+use super::driver::Driver;
+use super::types::*;
+use crate::backend::device::Priority;
+use crate::backend::op::{Dma, DmaBatch, Op};
+use crate::backend::stream::{Mark, Progress, RawStream, Stream};
+use crate::base::error::{Error, Result};
+use cuferry_gpu::arch::Grid;
 use std::any::Any;
+use std::ffi::c_void;
 use std::sync::Arc;
 
-/// Handles up to this one are the default streams.
-const PER_THREAD_STREAM: Handle = 2;
-
 pub struct CudaStream {
-    pub(super) handle: Handle,
-    pub(super) owned: bool,
-    pub(super) context: Arc<Context>,
+    handle: StreamHandle,
+    owned: bool,
+    context: Arc<Context>,
+}
+
+/// What a query's status says: done, not yet, or an error.
+fn is_done(driver: &Driver, call: &'static str, status: u32) -> Result<bool> {
+    if status == NOT_READY { Ok(false) } else { driver.check(call, status).map(|()| true) }
+}
+
+/// # Safety
+/// `call` is a boxed closure from [`CudaStream::call`], and is passed only once.
+unsafe extern "C" fn run_call(call: *mut c_void) {
+    // SAFETY: the driver hands back the box, once.
+    unsafe { Box::from_raw(call.cast::<Arc<dyn Fn() + Send + Sync>>())() }
 }
 
 impl CudaStream {
+    pub fn new(context: &Arc<Context>, priority: Priority) -> Result<Self> {
+        let (mut handle, mut least, mut greatest) = Default::default();
+        // SAFETY: the calls only write their arguments.
+        context.enter(|driver| unsafe {
+            driver.priority_range(&mut least, &mut greatest)?;
+            let priority = if priority == Priority::Urgent { greatest } else { least };
+            driver.create_stream(&mut handle, STREAM_NON_BLOCKING, priority)
+        })?;
+        Ok(Self { handle, owned: true, context: context.clone() })
+    }
+
+    /// # Safety
+    /// The handle is valid whenever the result is used.
+    pub unsafe fn borrowed(context: &Arc<Context>, handle: StreamHandle) -> Self {
+        Self { handle, owned: false, context: context.clone() }
+    }
+
+    fn is_default(&self) -> bool {
+        self.handle.0 <= RawStream::PER_THREAD.0
+    }
+
+    /// Whether work put here would go into a graph. The default stream counts while a blocking one captures.
+    fn is_capturing(&self, driver: &Driver) -> Result<bool> {
+        let mut status = NOT_CAPTURING;
+        // SAFETY: the handle is valid, and the call only writes `status`.
+        match unsafe { driver.capture_status(self.handle, &mut status) } {
+            Err(Error::Driver { code: IMPLICIT_CAPTURE, .. }) => Ok(true),
+            asked => asked.map(|()| status != NOT_CAPTURING),
+        }
+    }
+
     /// # Safety
     /// As [`Stream::submit`], and the context is current.
-    unsafe fn copy(&self, dma: &Dma) -> Result<()> {
+    unsafe fn copy(&self, driver: &Driver, dma: &Dma) -> Result<()> {
         let &Dma { address, on_host, width, height, depth, pitch, plane_rows } = dma;
         if height * depth == 1 {
-            // SAFETY: exactly the caller's promise.
-            return unsafe { driver::copy(address[1], address[0], width, self.handle) };
+            // SAFETY: the caller keeps both ranges valid until the copy has run.
+            return unsafe { driver.copy(address[1], address[0], width, self.handle) };
         }
         // The 3D call serves for 2D as well: only the 2D one may refuse pitches within the device.
         let sides = [0, 1].map(|end| Side3d {
-            memory_type: if on_host[end] { 1 } else { 2 },
+            memory_type: if on_host[end] { MEMORY_HOST } else { MEMORY_DEVICE },
             host: address[end],
             device: address[end],
             pitch: pitch[end],
             height: plane_rows[end],
             ..Side3d::default()
         });
-        // SAFETY: exactly the caller's promise.
-        unsafe { driver::copy_3d(&Copy3d { sides, width, height, depth }, self.handle) }
+        // SAFETY: the caller keeps both boxes valid until the copy has run, and the driver copies `sides`.
+        unsafe { driver.copy_3d(&Copy3d { sides, width, height, depth }, self.handle) }
     }
 
     /// # Safety
     /// As [`Stream::submit`], and the context is current.
-    unsafe fn copies(&self, pieces: &Pieces) -> Result<()> {
-        let mut capturing = 0;
-        // SAFETY: the caller vouches for the pieces, whose three lists are equally long.
-        unsafe {
-            // The batch call refuses the default stream, and under capture it leaves the graph without the
-            // copy.
-            if !self.owned && self.handle > PER_THREAD_STREAM {
-                driver::capture_status(self.handle, &mut capturing)?;
-            }
-            let Some(batch) =
-                self.context.batch_copy.filter(|_| self.handle > PER_THREAD_STREAM && capturing == 0)
-            else {
-                return pieces
-                    .iter()
-                    .try_for_each(|(src, dst, len)| driver::copy(dst, src, len, self.handle));
-            };
-            let (Pieces { src, dst, len }, attributes) =
-                (pieces, BatchAttributes { source_order: 1, hints_and_flags: [0; 5] });
-            let status = batch(
+    unsafe fn copies(&self, driver: &Driver, batch: &DmaBatch) -> Result<()> {
+        // The batch call refuses the default stream, and under capture it leaves the graph without the copy.
+        let refused = !self.owned && (self.is_default() || self.is_capturing(driver)?);
+        let Some(copy_batch) = driver.copy_batch.filter(|_| !refused) else {
+            // SAFETY: the caller keeps every range valid until its copy has run.
+            return batch
+                .iter()
+                .try_for_each(|(src, dst, len)| unsafe { driver.copy(dst, src, len, self.handle) });
+        };
+        let DmaBatch { src, dst, len } = batch;
+        let attributes = BatchAttributes { source_order: READ_IN_STREAM_ORDER, hints_and_flags: [0; 5] };
+        // SAFETY: the caller keeps every range valid, and the three lists are equally long.
+        let status = unsafe {
+            copy_batch(
                 dst.as_ptr(),
                 src.as_ptr(),
                 len.as_ptr(),
@@ -68,72 +108,103 @@ impl CudaStream {
                 1,
                 &mut 0,
                 self.handle,
-            );
-            driver::check("cuMemcpyBatchAsync", status)
+            )
+        };
+        driver.check("cuMemcpyBatchAsync", status)
+    }
+
+    /// Queues a host function. If the context is lost first, the driver never calls it, and it leaks.
+    fn call(&self, driver: &Driver, call: &Arc<dyn Fn() + Send + Sync>) -> Result<()> {
+        let call = Box::into_raw(Box::new(call.clone()));
+        // SAFETY: the box goes to `run_call` once, since calls are never captured; or, if the driver
+        // refuses it, is freed here.
+        unsafe {
+            driver.call_host(self.handle, run_call, call.cast()).inspect_err(|_| drop(Box::from_raw(call)))
         }
+    }
+}
+
+impl Progress for CudaStream {
+    fn try_wait(&self) -> Result<()> {
+        // SAFETY: the handle is valid as long as `self` is used.
+        self.context.enter(|driver| unsafe { driver.sync_stream(self.handle) })
+    }
+
+    fn query(&self) -> Result<bool> {
+        // SAFETY: the handle is valid as long as `self` is used.
+        self.context
+            .enter(|driver| is_done(driver, "cuStreamQuery", unsafe { (driver.query_stream)(self.handle) }))
     }
 }
 
 impl Stream for CudaStream {
     unsafe fn submit(&self, op: &Op) -> Result<()> {
-        // SAFETY: exactly the caller's promise; the driver copies a launch's parameter during the call.
-        self.context.enter(|| unsafe {
+        // SAFETY: the caller keeps what `op` names valid until it has run, and `enter` makes the context
+        // current. The driver copies a launch's parameter during the call.
+        self.context.enter(|driver| unsafe {
             match op {
-                Op::Copy(dma) => self.copy(dma),
-                Op::Copies(pieces) => self.copies(pieces),
-                &Op::Zero { address, bytes } => driver::set_bytes(address, 0, bytes, self.handle),
-                Op::Launch { function, grid, params } => {
-                    let params = [Arc::as_ptr(params).cast()];
-                    driver::launch(
-                        function.handle,
-                        grid.blocks,
+                Op::Copy(dma) => self.copy(driver, dma),
+                Op::Copies(batch) => self.copies(driver, batch),
+                &Op::Zero { address, bytes } => driver.set_bytes(address, 0, bytes, self.handle),
+                &Op::Launch { ref function, grid: Grid { blocks, threads, shared }, ref params } => {
+                    let function =
+                        FunctionHandle(function.handle.expect("the driver loaded the kernel").get());
+                    let (params, none) = ([Arc::as_ptr(params).cast()], std::ptr::null());
+                    driver.launch(
+                        function,
+                        blocks,
                         1,
                         1,
-                        grid.threads,
+                        threads,
                         1,
                         1,
-                        grid.shared,
+                        shared,
                         self.handle,
                         params.as_ptr(),
-                        0,
+                        none,
                     )
                 }
+                Op::Call(call) => self.call(driver, call),
             }
         })
     }
 
-    fn sync(&self) -> Result<()> {
-        // SAFETY: the handle is valid as long as `self`.
-        self.context.enter(|| unsafe { driver::sync_stream(self.handle) })
-    }
-
-    fn is_idle(&self) -> bool {
-        // SAFETY: the handle is valid as long as `self`.
-        self.context.enter(|| Ok(unsafe { driver::stream_is_busy(self.handle) })) != Ok(true)
-    }
-
     fn record(&self) -> Result<Arc<dyn Mark>> {
-        const NO_TIMING: u32 = 2;
         // SAFETY: the stream is valid, and the event is from the line before.
-        self.context.enter(|| unsafe {
-            let mut handle = 0;
-            driver::create_event(&mut handle, NO_TIMING)?;
+        self.context.enter(|driver| unsafe {
+            let mut handle = EventHandle::default();
+            driver.create_event(&mut handle, EVENT_WITHOUT_TIMING)?;
             let event = CudaEvent { handle, context: self.context.clone() };
-            driver::record_event(handle, self.handle)?;
+            driver.record_event(handle, self.handle)?;
             Ok(Arc::new(event) as _)
         })
     }
 
-    fn wait(&self, mark: &Arc<dyn Mark>) -> Result<()> {
+    fn follow(&self, mark: &Arc<dyn Mark>) -> Result<()> {
         match (&**mark as &dyn Any).downcast_ref::<CudaEvent>() {
             // SAFETY: both handles are valid, and the driver keeps what it needs of the event.
-            Some(event) => self.context.enter(|| unsafe { driver::wait_event(self.handle, event.handle, 0) }),
-            None => mark.sync(),
+            Some(event) => {
+                self.context.enter(|driver| unsafe { driver.wait_event(self.handle, event.handle, 0) })
+            }
+            None => mark.wait(),
         }
     }
 
-    fn raw(&self) -> Option<usize> {
-        Some(self.handle)
+    fn check_usable(&self) -> Result<()> {
+        let refuse = |cause| Err(Error::Stream { handle: self.handle.0, cause });
+        self.context.enter(|driver| {
+            if self.is_capturing(driver)? {
+                return refuse("work on it would go into the graph that is being captured");
+            }
+            let mut owner = ContextHandle::default();
+            // SAFETY: the handle is valid, and the call only writes `owner`.
+            unsafe { driver.stream_context(self.handle, &mut owner) }?;
+            if owner == self.context.handle { Ok(()) } else { refuse("it belongs to another context") }
+        })
+    }
+
+    fn raw(&self) -> Option<RawStream> {
+        Some(RawStream(self.handle.0))
     }
 }
 
@@ -141,31 +212,34 @@ impl Drop for CudaStream {
     fn drop(&mut self) {
         if self.owned {
             // SAFETY: this is the handle's last use.
-            self.context.release(|| unsafe { driver::destroy_stream(self.handle) });
+            self.context.release(|driver| unsafe { driver.destroy_stream(self.handle) });
         }
     }
 }
 
 struct CudaEvent {
-    handle: Handle,
+    handle: EventHandle,
     context: Arc<Context>,
 }
 
-impl Mark for CudaEvent {
-    fn sync(&self) -> Result<()> {
+impl Progress for CudaEvent {
+    fn try_wait(&self) -> Result<()> {
         // SAFETY: the handle is valid as long as `self`.
-        self.context.enter(|| unsafe { driver::sync_event(self.handle) })
+        self.context.enter(|driver| unsafe { driver.sync_event(self.handle) })
     }
 
-    fn is_reached(&self) -> bool {
+    fn query(&self) -> Result<bool> {
         // SAFETY: the handle is valid as long as `self`.
-        self.context.enter(|| Ok(unsafe { driver::event_is_pending(self.handle) })) != Ok(true)
+        self.context
+            .enter(|driver| is_done(driver, "cuEventQuery", unsafe { (driver.query_event)(self.handle) }))
     }
 }
+
+impl Mark for CudaEvent {}
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {
         // SAFETY: this is the handle's last use.
-        self.context.release(|| unsafe { driver::destroy_event(self.handle) });
+        self.context.release(|driver| unsafe { driver.destroy_event(self.handle) });
     }
 }

@@ -26,12 +26,15 @@ impl Ends {
     fn new(ferry: &Ferry, memory: [Memory; 2], bytes: [usize; 2]) -> Result<Self> {
         let (src, dst) =
             (Contents::Pattern.buffer(ferry, memory[0], bytes[0])?, ferry.buffer(memory[1], &[bytes[1]])?);
-        Ok(Self { ferry: ferry.clone(), src, dst, expected: Contents::Untouched.to_vec(bytes[1])? })
+        Ok(Self { ferry: ferry.clone(), src, dst, expected: Contents::Untouched.to_vec(ferry, bytes[1])? })
     }
 
     /// Ends for a copy of the whole source.
     fn whole(ferry: &Ferry, memory: [Memory; 2], bytes: usize) -> Result<Self> {
-        Ok(Self { expected: Contents::Pattern.to_vec(bytes)?, ..Self::new(ferry, memory, [bytes; 2])? })
+        Ok(Self {
+            expected: Contents::Pattern.to_vec(ferry, bytes)?,
+            ..Self::new(ferry, memory, [bytes; 2])?
+        })
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -44,13 +44,18 @@ impl Experiment for Allocation {
 pub struct Reading {
     buffers: [Buffer<u8>; 2],
     sum: u32,
+    expected: u32,
 }
 
 impl Reading {
     pub fn new(ferry: &Ferry, bytes: usize) -> Result<Self> {
         let [pinned, pageable] =
             [Memory::Pinned, Memory::Pageable].map(|memory| Contents::Pattern.buffer(ferry, memory, bytes));
-        Ok(Self { buffers: [pinned?, pageable?], sum: 0 })
+        Ok(Self {
+            buffers: [pinned?, pageable?],
+            sum: 0,
+            expected: sum_words(&Contents::Pattern.to_vec(ferry, bytes)?),
+        })
     }
 }
 
@@ -77,6 +82,6 @@ impl Experiment for Reading {
     }
 
     fn check(&mut self, _: &str) -> Result<Check> {
-        Ok(check_sum(self.sum, sum_words(&Contents::Pattern.to_vec(self.bytes())?)))
+        Ok(check_sum(self.sum, self.expected))
     }
 }

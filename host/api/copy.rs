@@ -1,0 +1,143 @@
+//! Blocking copies, and asking what one would do.
+
+use super::ferry::Ferry;
+use crate::base::error::Result;
+use crate::base::terms::Route;
+use crate::exec::label::Label;
+use crate::memory::describe::Operand;
+use crate::memory::operand::{Source, Target};
+use crate::memory::view::{Shared, ViewMut};
+use crate::plan::explain::Explanation;
+use crate::plan::leg::{Leg, Method};
+use crate::plan::options::Options;
+use crate::plan::planner::Planner;
+use crate::route::builder::{Builder, Scratch};
+use crate::route::lower::lower;
+use bytemuck::Pod;
+
+impl Ferry {
+    /// Copies `src` to `dst`, which has the same shape, by the best route, and waits for it.
+    ///
+    /// ```
+    /// # let ferry = cuferry::Ferry::cpu();
+    /// let (mut device, mut back) = (ferry.device::<u32>(&[3])?, [0; 3]);
+    /// ferry.copy(&[1, 2, 3], &mut device)?;
+    /// ferry.copy(device.view().flip(0)?, &mut back)?;
+    /// assert_eq!(back, [3, 2, 1]);
+    /// # Ok::<(), cuferry::Error>(())
+    /// ```
+    pub fn copy<'a, T: Pod>(&self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
+        self.copy_with(src, dst, Options::default()).map(drop)
+    }
+
+    /// Copies with a chosen [`Route`], [`Goal`](crate::Goal) or [`Options`], and returns the route taken.
+    pub fn copy_with<'a, T: Pod>(
+        &self,
+        src: impl Source<'a, T>,
+        dst: impl Target<'a, T>,
+        options: impl Into<Options>,
+    ) -> Result<Route> {
+        // SAFETY: both are borrowed for the whole call.
+        unsafe { self.copy_operands([&src.operand(), &dst.operand()], options.into()) }
+    }
+
+    /// Copies between two parts of one view, as if the source had been read first. Parts that share no
+    /// byte take no temporary.
+    ///
+    /// ```
+    /// # let ferry = cuferry::Ferry::cpu();
+    /// let mut line = ferry.device_from(&[1u8, 2, 3, 4][..])?;
+    /// ferry.copy_within(line.view_mut(), |all| Ok((all.slice(0, ..3)?, all.slice(0, 1..)?)))?;
+    /// assert_eq!(ferry.to_vec(&line)?, [1, 1, 2, 3]);
+    /// # Ok::<(), cuferry::Error>(())
+    /// ```
+    pub fn copy_within<'a, T: Pod, S: Source<'a, T>, D: Target<'a, T>>(
+        &self,
+        view: ViewMut<'a, T>,
+        parts: impl FnOnce(Shared<'a, T>) -> Result<(S, D)>,
+    ) -> Result<()> {
+        parts(view.shared()).and_then(|(src, dst)| self.copy(src, dst))
+    }
+
+    /// The route that [`copy_with`](Self::copy_with) would take.
+    pub fn route_for<'a, T: Pod>(
+        &self,
+        src: impl Source<'a, T>,
+        dst: impl Target<'a, T>,
+        options: impl Into<Options>,
+    ) -> Result<Route> {
+        let planner = Planner::new(self.profile(), options.into());
+        // SAFETY: both are borrowed for the whole call.
+        let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
+        request.map_or(Ok(planner.options.route), |request| Ok(planner.choose(&request)?.route))
+    }
+
+    /// Says what [`copy_with`](Self::copy_with) would do, and copies nothing.
+    ///
+    /// ```
+    /// # use cuferry::Route;
+    /// # let ferry = cuferry::Ferry::cpu();
+    /// let (host, mut device) = (ferry.pinned::<f32>(&[1024])?, ferry.device::<f32>(&[1024])?);
+    /// let explained = ferry.explain(&host, &mut device, Route::Auto)?;
+    /// assert_eq!(explained.legs, ["4096 bytes from pinned to device memory by 1 1D driver copy"]);
+    /// # Ok::<(), cuferry::Error>(())
+    /// ```
+    pub fn explain<'a, T: Pod>(
+        &self,
+        src: impl Source<'a, T>,
+        dst: impl Target<'a, T>,
+        options: impl Into<Options>,
+    ) -> Result<Explanation> {
+        let planner = Planner::new(self.profile(), options.into());
+        // SAFETY: both are borrowed for the whole call.
+        let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
+        Explanation::new(request.as_ref(), &planner)
+    }
+
+    /// The untyped entry point of a blocking copy.
+    ///
+    /// # Safety
+    /// The operands' borrows last for the whole call.
+    pub(super) unsafe fn copy_operands(&self, operands: [&Operand; 2], options: Options) -> Result<Route> {
+        let mut views = operands.iter().flat_map(|operand| operand.views());
+        views.try_for_each(|view| view.loan.check_not_lent(view.address()))?;
+        // SAFETY: the caller borrows both sides and their lists until this returns, no queue holds them, and
+        // the copy ends before that.
+        unsafe {
+            let Some(request) = self.describe(operands)? else { return Ok(options.route) };
+            let mut plan = Planner::new(self.profile(), options).choose(&request)?;
+            let label = Label::copy(&request.transfer, plan.route);
+            match &plan.legs[..] {
+                // The resident kernel has its own stream, and an executor would add a tenth to its time.
+                [Leg { method: Method::Resident, transfer }] => self
+                    .engine()
+                    .resident
+                    .copy(self.resources(), transfer)
+                    .map_err(|error| error.within(label))?,
+                _ => self.run_blocking(label, |builder| lower(builder, &request, &mut plan, true))?,
+            }
+            Ok(label.route)
+        }
+    }
+
+    /// Builds a program, runs it and waits.
+    ///
+    /// # Safety
+    /// All that the program names is valid and free of conflicting accesses for the whole call.
+    pub(super) unsafe fn run_blocking(
+        &self,
+        label: Label,
+        build: impl FnOnce(&mut Builder) -> Result<()>,
+    ) -> Result<()> {
+        let (executor, mut scratch) = (self.take_executor()?, Scratch::default());
+        let bell = || executor.doorbell.bell(self.resources());
+        let mut builder = self.resources().builder(&mut scratch);
+        builder.doorbell = Some(&bell);
+        // SAFETY: the caller keeps the memory for the whole call, and an idle executor has no other work.
+        let result = build(&mut builder)
+            .and_then(|()| unsafe { executor.timeline.run(&builder.program, &executor.doorbell, label) });
+        drop(builder);
+        self.return_executor(executor);
+        result
+    }
+}

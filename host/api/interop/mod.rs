@@ -1,0 +1,9 @@
+//! Working on other libraries' contexts, streams and arrays.
+
+#[cfg(feature = "cudarc")]
+mod cudarc;
+#[cfg(feature = "cust")]
+mod cust;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod raw;

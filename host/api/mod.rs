@@ -1,0 +1,17 @@
+//! What programs call: typed, borrowing, and thin over the layers below.
+
+pub mod batch;
+pub mod buffers;
+pub mod calibration;
+pub mod config;
+pub mod copy;
+pub mod ferry;
+pub mod interop;
+pub mod launch;
+pub mod pending;
+pub mod pipeline;
+pub mod prepared;
+pub mod queue;
+pub mod reaper;
+pub mod scope;
+pub mod signal;

@@ -1,0 +1,167 @@
+//! Transfers that are planned once and run many times.
+
+use super::batch::{Batch, Use, same_ferry};
+use super::ferry::Ferry;
+use super::queue::Queue;
+use crate::base::error::{Error, Result};
+use crate::base::terms::Route;
+use crate::exec::doorbell::Doorbell;
+use crate::exec::label::Label;
+use crate::memory::buffer::Buffer;
+use crate::memory::operand::{Sealed, Source, Target};
+use crate::memory::place::Place;
+use crate::memory::untyped::UntypedView;
+use crate::memory::view::{Shared, View, ViewMut};
+use crate::plan::options::Options;
+use crate::plan::planner::Planner;
+use crate::route::builder::Scratch;
+use crate::route::program::Program;
+use bytemuck::Pod;
+use parking_lot::Mutex;
+use std::marker::PhantomData;
+use std::sync::{Arc, Weak};
+
+/// Permission to use a view's memory for `'a`, made with `.into()` from any view or buffer reference.
+pub struct Grant<'a> {
+    view: UntypedView,
+    writes: bool,
+    borrow: PhantomData<Shared<'a, u8>>,
+}
+
+macro_rules! grants {
+    ($($ty:ty = $writes:literal),*) => {$(
+        impl<'a, T: Pod> From<$ty> for Grant<'a> {
+            fn from(view: $ty) -> Self {
+                Self { view: view.operand().view, writes: $writes, borrow: PhantomData }
+            }
+        }
+    )*};
+}
+
+grants!(View<'a, T> = false, &'a Buffer<T> = false, ViewMut<'a, T> = true, Shared<'a, T> = true, &'a mut Buffer<T> = true);
+
+impl Grant<'_> {
+    fn covers(&self, used: &Use) -> bool {
+        let UntypedView { place, layout, .. } = &self.view;
+        let (reach, kind) = (layout.reach(), |place: &Place| (place.memory, place.shift, place.context));
+        let inside =
+            place.address + reach.start <= used.reach.start && used.reach.end <= place.address + reach.end;
+        let same = || place.address == used.place.address && used.layout.as_deref() == Some(layout);
+        inside
+            && (self.writes || !used.writes)
+            && kind(place) == kind(&used.place)
+            && (layout.is_contiguous() || same())
+    }
+}
+
+/// A copy or batch whose planning, tables and scratch memory are done. [`run`](Self::run) allocates nothing.
+///
+/// It remembers addresses and borrows nothing, so the buffers are free between runs. Each run is given
+/// [`Grant`]s for them: contiguous views that contain what it uses, or the very views it was prepared
+/// with. Indices that the host could read are fixed; those on the device are read at each run.
+///
+/// ```
+/// # use cuferry::Route;
+/// # let ferry = cuferry::Ferry::cpu();
+/// let (mut host, mut device) = (ferry.pinned::<u32>(&[4])?, ferry.device::<u32>(&[4])?);
+/// let mut upload = ferry.prepare_copy(host.view().flip(0)?, &mut device, Route::Auto)?;
+/// host.as_mut_slice()?.copy_from_slice(&[1, 2, 3, 4]);
+/// upload.run([(&host).into(), (&mut device).into()])?;
+/// assert_eq!(ferry.to_vec(&device)?, [4, 3, 2, 1]);
+/// # Ok::<(), cuferry::Error>(())
+/// ```
+pub struct Prepared {
+    pub(super) ferry: Ferry,
+    pub(super) program: Arc<Program>,
+    doorbell: Arc<Doorbell>,
+    pub(super) label: Label,
+    uses: Vec<Use>,
+    /// The queue that has it, for as long as that queue exists.
+    user: Mutex<Weak<u64>>,
+}
+
+impl Ferry {
+    /// Plans a batch for later runs.
+    pub fn prepare(&self, batch: &Batch<'_>, options: impl Into<Options>) -> Result<Prepared> {
+        let (plan, label) = batch.plan(self, &Planner::new(self.profile(), options.into()))?;
+        let (doorbell, mut scratch) = (Arc::<Doorbell>::default(), Scratch::default());
+        let bell = || doorbell.bell(self.resources());
+        let mut builder = self.resources().builder(&mut scratch);
+        builder.doorbell = Some(&bell);
+        builder.lasting = true;
+        builder.hold(doorbell.clone());
+        batch.lower(&mut builder, plan)?;
+        let program = Arc::new(builder.program);
+        Ok(Prepared {
+            ferry: self.clone(),
+            program,
+            doorbell,
+            label,
+            uses: batch.uses.clone(),
+            user: Mutex::default(),
+        })
+    }
+
+    /// Plans one copy for later runs.
+    pub fn prepare_copy<'a, T: Pod>(
+        &self,
+        src: impl Source<'a, T>,
+        dst: impl Target<'a, T>,
+        options: impl Into<Options>,
+    ) -> Result<Prepared> {
+        let mut batch = self.batch();
+        batch.push(src, dst)?;
+        self.prepare(&batch, options)
+    }
+}
+
+impl Prepared {
+    /// The route that it takes.
+    pub fn route(&self) -> Route {
+        self.label.route
+    }
+
+    fn check_grants(&self, grants: &[Grant<'_>]) -> Result<()> {
+        let Some(used) = self.uses.iter().find(|used| !grants.iter().any(|grant| grant.covers(used))) else {
+            return Ok(());
+        };
+        Err(Error::NotGranted {
+            verb: if used.writes { "writes" } else { "reads" },
+            address: used.reach.start,
+            bytes: used.reach.len(),
+        })
+    }
+
+    /// Runs the transfer and waits.
+    pub fn run<'a>(&mut self, grants: impl AsRef<[Grant<'a>]>) -> Result<()> {
+        let grants = grants.as_ref();
+        grants.iter().try_for_each(|grant| grant.view.loan.check_not_lent(grant.view.address()))?;
+        self.check_grants(grants)?;
+        if self.user.get_mut().strong_count() > 0 {
+            return Err(Error::Busy);
+        }
+        let executor = self.ferry.take_executor()?;
+        // SAFETY: the grants cover all that the program uses, and no queue is running it.
+        let result = unsafe { executor.timeline.run(&self.program, &self.doorbell, self.label) };
+        self.ferry.return_executor(executor);
+        result
+    }
+}
+
+impl<'a> Queue<'a> {
+    /// Queues a run of a prepared transfer. Until this queue's scope ends, no other queue can run it.
+    pub fn run(&self, prepared: &Prepared, grants: impl IntoIterator<Item = Grant<'a>>) -> Result<()> {
+        let grants = &grants.into_iter().collect::<Vec<_>>();
+        grants.iter().try_for_each(|grant| self.accept(grant.view.loan, grant.view.address()))?;
+        prepared.check_grants(grants)?;
+        same_ferry(&prepared.ferry, self.ferry(), &prepared.uses)?;
+        self.ferry().resources().process.check()?;
+        let mut user = prepared.user.lock();
+        if user.upgrade().is_some_and(|other| other != *self.token()) {
+            return Err(Error::Busy);
+        }
+        *user = Arc::downgrade(self.token());
+        // SAFETY: the grants cover all that the program uses for `'a`, and only this queue runs it.
+        unsafe { self.submit(prepared.program.clone(), prepared.label) }
+    }
+}

@@ -1,0 +1,103 @@
+//! The steps that a stream runs.
+
+use crate::base::error::Result;
+use cuferry_gpu::arch::Grid;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+/// One driver copy: `depth` planes of `height` rows of `width` bytes. Pairs hold the source's value first.
+#[derive(Clone, Copy, Debug)]
+pub struct Dma {
+    pub address: [usize; 2],
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub on_host: [bool; 2],
+    pub width: usize,
+    pub height: usize,
+    pub depth: usize,
+    pub pitch: [usize; 2],
+    /// Rows from one plane to the next.
+    pub plane_rows: [usize; 2],
+}
+
+impl Dma {
+    pub fn flat(address: [usize; 2], on_host: [bool; 2], width: usize) -> Self {
+        Self { address, on_host, width, height: 1, depth: 1, pitch: [width; 2], plane_rows: [1; 2] }
+    }
+}
+
+/// Independent contiguous copies, as the driver's batch call takes them.
+///
+/// The addresses are the device's. Where registered memory has another address on the host, that one would
+/// lose the context.
+#[derive(Debug, Default)]
+pub struct DmaBatch {
+    pub src: Vec<usize>,
+    pub dst: Vec<usize>,
+    pub len: Vec<usize>,
+}
+
+impl DmaBatch {
+    /// The most copies in one call. Drivers have been seen to crash on 50,000.
+    pub const MOST: usize = 4096;
+
+    pub fn push(&mut self, [src, dst]: [usize; 2], len: usize) {
+        self.src.push(src);
+        self.dst.push(dst);
+        self.len.push(len);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, usize, usize)> + '_ {
+        self.src.iter().zip(&self.dst).zip(&self.len).map(|((&src, &dst), &len)| (src, dst, len))
+    }
+}
+
+/// A module of device code that the back end has loaded.
+pub trait Code: Send + Sync {
+    /// Loads a kernel fully, so that its first launch cannot wait for a running one. Returns the driver's
+    /// handle, if there is a driver.
+    fn function(&self, name: &str) -> Result<Option<NonZeroUsize>>;
+}
+
+/// A kernel, in the form that each back end runs.
+pub struct Function {
+    /// The driver's handle.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub handle: Option<NonZeroUsize>,
+    /// Runs one thread on the CPU, given the address of the parameter.
+    pub on_cpu: Box<dyn Fn(usize) + Send + Sync>,
+    /// Its blocks write equal bytes to the same places, which CPU threads may not do at once.
+    pub blocks_overlap: bool,
+    _keeps_loaded: Arc<dyn Code>,
+}
+
+impl Function {
+    /// The kernel `name` of `code`, which `on_cpu` is the host build of.
+    pub fn new<P: Copy + 'static>(code: &Arc<dyn Code>, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
+        // SAFETY: whoever submits a launch vouches for the kernel and for its parameter's type.
+        let on_cpu = Box::new(move |params| unsafe { on_cpu(*(params as *const P)) });
+        Ok(Self { handle: code.function(name)?, on_cpu, blocks_overlap: false, _keeps_loaded: code.clone() })
+    }
+
+    pub fn launch(self: &Arc<Self>, grid: Grid, params: impl Send + Sync + 'static) -> Op {
+        Op::Launch { function: self.clone(), grid, params: Arc::new(params) }
+    }
+}
+
+/// One step on a stream.
+#[derive(Clone)]
+pub enum Op {
+    Copy(Dma),
+    Copies(Arc<DmaBatch>),
+    /// Clears device memory.
+    Zero {
+        address: usize,
+        bytes: usize,
+    },
+    Launch {
+        function: Arc<Function>,
+        grid: Grid,
+        params: Arc<dyn Send + Sync>,
+    },
+    /// Runs on a CPU thread when its turn comes. Neither it nor its destructor may call the driver.
+    Call(Arc<dyn Fn() + Send + Sync>),
+}

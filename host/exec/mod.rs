@@ -1,0 +1,15 @@
+//! Runs programs: streams and their completion, staging, the resident kernel, and copies by CPU threads.
+
+pub mod cpu;
+pub mod doorbell;
+pub mod engine;
+pub mod event;
+pub mod executor;
+pub mod label;
+pub mod processor;
+pub mod resident;
+pub mod resources;
+pub mod rings;
+pub mod spin;
+pub mod staging;
+pub mod timeline;

@@ -1,0 +1,240 @@
+//! The layout of one array, and the views that can be derived from it.
+
+use super::overlap::reach;
+use crate::base::error::{Error, Result};
+use crate::base::terms::MAX_RANK;
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+
+/// Where an array's elements lie in an allocation: an offset, a shape and signed strides in bytes.
+///
+/// A layout is checked when it is made, and everything derived from it stays within its bytes.
+///
+/// ```
+/// let tile = cuferry::Layout::dense(&[480, 640], 4)?.slice(0, 16..32)?.slice(1, 0..64)?;
+/// assert_eq!((tile.offset(), tile.strides()), (16 * 640 * 4, &[2560, 4][..]));
+/// # Ok::<(), cuferry::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Layout {
+    offset: usize,
+    elem: usize,
+    rank: usize,
+    shape: [usize; MAX_RANK],
+    strides: [isize; MAX_RANK],
+}
+
+impl Layout {
+    /// A row-major array with no gaps, of elements of `elem` bytes.
+    pub fn dense(shape: &[usize], elem: usize) -> Result<Self> {
+        let rank = shape.len();
+        if rank > MAX_RANK {
+            return Err(Error::TooManyAxes { rank });
+        }
+        if elem == 0 {
+            return Err(Error::EmptyElement);
+        }
+        let overflow = || Error::Overflow { shape: shape.to_vec(), elem };
+        let mut layout = Self { offset: 0, elem, rank, shape: [1; MAX_RANK], strides: [0; MAX_RANK] };
+        let mut stride = isize::try_from(elem).map_err(|_| overflow())?;
+        for (axis, &extent) in shape.iter().enumerate().rev() {
+            (layout.shape[axis], layout.strides[axis]) = (extent, stride);
+            stride = isize::try_from(extent.max(1))
+                .ok()
+                .and_then(|n| stride.checked_mul(n))
+                .ok_or_else(overflow)?;
+        }
+        Ok(layout)
+    }
+
+    /// An array whose element `[0, 0, ..]` is `offset` bytes into an allocation of `bytes` bytes.
+    pub fn strided(
+        offset: usize,
+        shape: &[usize],
+        strides: &[isize],
+        elem: usize,
+        bytes: usize,
+    ) -> Result<Self> {
+        let mut layout = Self::dense(shape, elem)?;
+        if strides.len() != shape.len() {
+            return Err(Error::Rank {
+                what: "the list of strides",
+                expected: shape.len(),
+                found: strides.len(),
+            });
+        }
+        layout.offset = offset;
+        // The extents' product fits in an `isize`, so these sums fit in an `i128`.
+        let (mut start, mut end) = (offset as i128, offset as i128);
+        // Nothing bounds an empty array's strides, so it keeps the dense ones.
+        if !layout.is_empty() {
+            layout.strides[..strides.len()].copy_from_slice(strides);
+            end += elem as i128;
+            for (&extent, &stride) in shape.iter().zip(strides) {
+                let span = (extent as i128 - 1) * stride as i128;
+                (start, end) = (start + span.min(0), end + span.max(0));
+            }
+        }
+        if start < 0 || end > bytes.min(isize::MAX as usize) as i128 {
+            return Err(Error::OutOfBounds { start, end, bytes });
+        }
+        Ok(layout)
+    }
+
+    /// The byte position of element `[0, 0, ..]`.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Bytes in an element.
+    pub fn elem(&self) -> usize {
+        self.elem
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape[..self.rank]
+    }
+
+    /// The stride of each axis, in bytes.
+    pub fn strides(&self) -> &[isize] {
+        &self.strides[..self.rank]
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0)
+    }
+
+    /// The bytes in all the elements.
+    pub fn bytes(&self) -> usize {
+        self.len() * self.elem
+    }
+
+    pub(crate) fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + Clone + '_ {
+        self.shape().iter().copied().zip(self.strides().iter().copied())
+    }
+
+    /// The positions from the lowest byte to the highest.
+    pub fn reach(&self) -> Range<usize> {
+        if self.is_empty() { self.offset..self.offset } else { reach(self.offset, self.elem, self.axes()) }
+    }
+
+    /// Whether the elements are in row-major order with no gaps.
+    pub fn is_contiguous(&self) -> bool {
+        let dense =
+            |next: usize, (extent, stride)| (extent == 1 || stride == next as isize).then(|| next * extent);
+        self.is_empty() || self.axes().rev().try_fold(self.elem, dense).is_some()
+    }
+
+    pub(crate) fn contiguous(&self) -> Result<()> {
+        let refuse =
+            || Error::NotContiguous { shape: self.shape().to_vec(), strides: self.strides().to_vec() };
+        self.is_contiguous().then_some(()).ok_or_else(refuse)
+    }
+
+    pub(crate) fn extent(&self, axis: usize) -> Result<usize> {
+        self.shape().get(axis).copied().ok_or(Error::NoSuchAxis { axis, rank: self.rank })
+    }
+
+    /// Keeps the part of `axis` in `range`.
+    pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+        let extent = self.extent(axis)?;
+        let start = match range.start_bound() {
+            Bound::Included(&at) => at,
+            Bound::Excluded(&at) => at.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&at) => at.saturating_add(1),
+            Bound::Excluded(&at) => at,
+            Bound::Unbounded => extent,
+        };
+        if start > end || end > extent {
+            return Err(Error::Range { axis, start, end, extent });
+        }
+        self.shape[axis] = end - start;
+        if !self.is_empty() {
+            self.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
+        }
+        Ok(self)
+    }
+
+    /// Keeps every `step`th element of `axis`, from the first.
+    pub fn step(mut self, axis: usize, step: usize) -> Result<Self> {
+        let extent = self.extent(axis)?;
+        if step == 0 {
+            return Err(Error::ZeroStep { axis });
+        }
+        self.shape[axis] = extent.div_ceil(step);
+        if self.shape[axis] > 1 && !self.is_empty() {
+            self.strides[axis] *= step as isize;
+        }
+        Ok(self)
+    }
+
+    /// Fixes `axis` at position `at`, and removes it.
+    pub fn index(self, axis: usize, at: usize) -> Result<Self> {
+        let mut layout = self.slice(axis, at..=at)?;
+        layout.shape.copy_within(axis + 1.., axis);
+        layout.strides.copy_within(axis + 1.., axis);
+        layout.rank -= 1;
+        Ok(layout)
+    }
+
+    /// Reverses `axis`.
+    pub fn flip(mut self, axis: usize) -> Result<Self> {
+        let last = self.extent(axis)?.saturating_sub(1);
+        if last > 0 && !self.is_empty() {
+            self.offset = self.offset.wrapping_add_signed(last as isize * self.strides[axis]);
+            self.strides[axis] = -self.strides[axis];
+        }
+        Ok(self)
+    }
+
+    /// Reorders the axes: new axis `i` is old axis `order[i]`.
+    pub fn permute(self, order: &[usize]) -> Result<Self> {
+        if order.len() != self.rank || !(0..self.rank).all(|axis| order.contains(&axis)) {
+            return Err(Error::Permutation { order: order.to_vec(), rank: self.rank });
+        }
+        let mut layout = self;
+        for (new, &old) in order.iter().enumerate() {
+            (layout.shape[new], layout.strides[new]) = (self.shape[old], self.strides[old]);
+        }
+        Ok(layout)
+    }
+
+    /// Repeats the array to fill `shape`, by NumPy's rules.
+    pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
+        let refuse = || Error::Broadcast { from: self.shape().to_vec(), to: shape.to_vec() };
+        let mut layout =
+            Self { offset: self.offset, strides: [0; MAX_RANK], ..Self::dense(shape, self.elem)? };
+        let added = shape.len().checked_sub(self.rank).ok_or_else(refuse)?;
+        for (axis, (extent, stride)) in self.axes().enumerate() {
+            match extent {
+                _ if extent == shape[added + axis] => layout.strides[added + axis] = stride,
+                1 => {}
+                _ => return Err(refuse()),
+            }
+        }
+        Ok(layout)
+    }
+}
+
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, self.elem) == (other.offset, other.elem) && self.axes().eq(other.axes())
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { offset, elem, .. } = self;
+        write!(f, "{:?} of {elem} B at {offset}, strides {:?}", self.shape(), self.strides())
+    }
+}

@@ -1,0 +1,76 @@
+//! Which memory a view is of.
+
+use crate::backend::device::{Backend, ContextId, Mapping, Pointee};
+use crate::base::error::{Error, Result};
+use crate::base::fork::Process;
+use crate::base::terms::Memory;
+use crate::layout::side::Side;
+
+/// An allocation's kind and addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub memory: Memory,
+    /// The CPU's address for host memory, the GPU's for device memory.
+    pub address: usize,
+    /// What to add to `address` for the GPU's.
+    pub shift: usize,
+    /// The context that `shift` and the kind hold for. Pageable memory has none.
+    pub context: Option<ContextId>,
+    process: Process,
+}
+
+impl Place {
+    pub fn new(memory: Memory, Mapping { address, device }: Mapping, context: ContextId) -> Self {
+        Self {
+            memory,
+            shift: device.wrapping_sub(address),
+            context: Some(context),
+            ..Self::pageable(address)
+        }
+    }
+
+    pub fn pageable(address: usize) -> Self {
+        Self { memory: Memory::Pageable, address, shift: 0, context: None, process: Process::default() }
+    }
+
+    /// Asks the driver what `bytes` bytes at `address` are. For pinned memory, that may be the address of
+    /// either side.
+    pub fn classify(backend: &dyn Backend, address: usize, bytes: usize) -> Result<Self> {
+        let on_device = || Self::new(Memory::Device, Mapping { address, device: address }, backend.context());
+        if bytes == 0 {
+            return Ok(on_device());
+        }
+        Ok(match backend.pointee(address)? {
+            Pointee::Unknown => Self::pageable(address),
+            Pointee::Device => on_device(),
+            Pointee::Foreign => return Err(Error::ForeignMemory { address }),
+            Pointee::Pinned { mapping, allocation } => {
+                let fits = |start: usize| allocation.contains(&start) && bytes <= allocation.end - start;
+                match fits(mapping.address) || fits(mapping.device) {
+                    true => Self::new(Memory::Registered, mapping, backend.context()),
+                    false => Self::pageable(mapping.address),
+                }
+            }
+        })
+    }
+
+    /// Refuses memory whose contents a child does not inherit through `fork`.
+    pub fn check_process(&self) -> Result<()> {
+        if matches!(self.memory, Memory::Device | Memory::Pinned) { self.process.check() } else { Ok(()) }
+    }
+
+    /// The same memory as another context sees it: pinned for one is ordinary host memory for the rest.
+    pub fn seen_from(self, context: ContextId) -> Result<Self> {
+        self.check_process()?;
+        match self.memory {
+            _ if self.context == Some(context) && !self.process.is_inherited() => Ok(self),
+            Memory::Device => Err(Error::ForeignMemory { address: self.address }),
+            _ => Ok(Self::pageable(self.address)),
+        }
+    }
+
+    /// One end of a copy, `offset` bytes in.
+    pub fn side(self, offset: usize) -> Side {
+        Side::new(self.memory, self.address + offset, self.shift)
+    }
+}

@@ -1,0 +1,59 @@
+//! One launch of a copy kernel: which kernel, on how large a grid.
+
+use super::kernel::{self, Access};
+use super::options::Options;
+use super::profile::Profile;
+use super::tiling;
+use crate::base::terms::{MOST_CALLS, Memory, Refusal};
+use crate::layout::chunks::Chunks;
+use crate::layout::transfer::Transfer;
+use cuferry_gpu::arch::Grid;
+use cuferry_gpu::kernels::tiles;
+use cuferry_gpu::walk::MAX_BYTES;
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub access: Access,
+    pub grid: Grid,
+    /// With tiles, the kernel's parameters but for the addresses and the doorbell.
+    pub tiling: Option<Box<tiles::Params>>,
+}
+
+/// Decides the launches that make a transfer, and gives each with its part. Only a gigabyte takes several.
+pub fn launches(
+    mut transfer: Transfer,
+    profile: &Profile,
+    options: &Options,
+    mut each: impl FnMut(Transfer, Launch),
+) -> Result<(), Refusal> {
+    if transfer.touches(Memory::Pageable) {
+        return Err(Refusal::Pageable);
+    }
+    if !transfer.touches(Memory::Device) {
+        return Err(Refusal::NoDevice);
+    }
+    transfer.sort_rows();
+    let tuning = &profile.tuning;
+    if Access::of(&transfer, tuning) == Access::Tiles {
+        // Tiles access the host in lines of their own, so they get as many blocks as narrow words do.
+        let (params, grid) =
+            tiling::lay_out(&transfer, kernel::block_limit_for(&transfer, 4, options, tuning), profile);
+        each(transfer, Launch { access: Access::Tiles, grid, tiling: Some(Box::new(params)) });
+        return Ok(());
+    }
+    transfer.simplify(kernel::leading_end(&transfer));
+    let parts = Chunks::new(&transfer, MAX_BYTES);
+    if parts.len() > MOST_CALLS {
+        return Err(Refusal::TooManyCalls { calls: parts.len() });
+    }
+    for part in parts.iter() {
+        let access = Access::without_tiles(&part);
+        let (Access::Words { columns, .. } | Access::Slots { columns }) = access else { unreachable!() };
+        // Up to a line of idle columns at the start puts each warp on a line of the host's.
+        let items = part.runs() * columns + 128 / access.width();
+        let grid =
+            kernel::grid(items, kernel::block_limit_for(&transfer, access.width(), options, tuning), profile);
+        each(part, Launch { access, grid, tiling: None });
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! A plan: the legs that make a copy, one after another.
+
+use super::cost;
+use super::dma::DmaShape;
+use super::kernel::Access;
+use super::launch::Launch;
+use super::profile::Profile;
+use super::staging::Staging;
+use crate::base::terms::{Memory, Route};
+use crate::layout::transfer::Transfer;
+use smallvec::SmallVec;
+use std::fmt;
+
+/// Who moves a leg's bytes, and how.
+#[derive(Clone, Debug)]
+pub enum Method {
+    Dma(DmaShape),
+    Kernel(Launch),
+    Staged(Staging),
+    Resident,
+    Cpu,
+}
+
+#[derive(Clone, Debug)]
+pub struct Leg {
+    pub transfer: Transfer,
+    pub method: Method,
+}
+
+impl Leg {
+    /// The predicted time in microseconds.
+    pub fn price(&self, profile: &Profile) -> f64 {
+        match &self.method {
+            Method::Dma(shape) => cost::by_dma(&self.transfer, shape, profile),
+            Method::Kernel(launch) => cost::by_kernel(&self.transfer, launch.access, profile),
+            Method::Staged(staging) => staging.price(profile),
+            Method::Resident => cost::by_resident(&self.transfer, profile),
+            Method::Cpu => cost::by_cpu(&self.transfer, profile),
+        }
+    }
+
+    /// Whether the device can run it with no help from a CPU thread.
+    pub fn is_for_the_device(&self) -> bool {
+        matches!(self.method, Method::Dma(_) | Method::Kernel(_)) && !self.transfer.touches(Memory::Pageable)
+    }
+
+    /// Whether it can wait its turn in a stream. Otherwise a thread must wait for the stream, and then run it.
+    pub fn fits_in_a_stream(&self) -> bool {
+        self.is_for_the_device() || matches!(self.method, Method::Cpu) && !self.transfer.has_unchecked_picks()
+    }
+}
+
+impl fmt::Display for Leg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [from, to] = self.transfer.memory();
+        write!(f, "{} bytes from {from} to {to} memory by ", self.transfer.bytes())?;
+        match &self.method {
+            Method::Dma(DmaShape { rows, planes, calls, batched }) => {
+                let rank = 1 + rows.iter().chain(planes).count();
+                let noun = if *calls == 1 { "copy" } else { "copies" };
+                write!(f, "{calls} {rank}D driver {noun}{}", if *batched { " in a batch" } else { "" })
+            }
+            Method::Kernel(Launch { access, grid, .. }) => {
+                write!(f, "a kernel of {} x {} threads, in ", grid.blocks, grid.threads)?;
+                match access {
+                    Access::Words { width, .. } => write!(f, "{width}-byte words"),
+                    Access::Slots { .. } => write!(f, "realigned 16-byte words"),
+                    Access::Tiles => write!(f, "tiles that take {} bytes of shared memory", grid.shared),
+                }
+            }
+            Method::Staged(Staging { segment_bytes, .. }) => {
+                write!(f, "CPU threads and the link, in segments of up to {segment_bytes} bytes")
+            }
+            Method::Resident => write!(f, "the resident kernel"),
+            Method::Cpu => write!(f, "CPU threads"),
+        }
+    }
+}
+
+/// Everything that is decided about a copy. It is priced, explained and lowered as it stands.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub route: Route,
+    pub legs: SmallVec<[Leg; 1]>,
+    /// The kind and size of the memory that the legs' temporary sides lie in.
+    pub temporary: Option<(Memory, usize)>,
+    /// The predicted time in microseconds.
+    pub micros: f64,
+}

@@ -1,0 +1,201 @@
+//! Makes a plan for each route, and chooses among them.
+
+use super::cost;
+use super::dma::DmaShape;
+use super::launch::launches;
+use super::leg::{Leg, Method, Plan};
+use super::options::Options;
+use super::profile::Profile;
+use super::staging::Staging;
+use crate::base::error::{Error, Result};
+use crate::base::terms::{MOST_CALLS, Memory, Refusal, Route};
+use crate::layout::chunks::Chunks;
+use crate::layout::request::Request;
+use crate::layout::side::{End, Side};
+use crate::layout::transfer::Transfer;
+use cuferry_gpu::kernels::resident::INLINE;
+
+/// The most bytes that the resident kernel takes; one warp moves more no faster than a launch would.
+const RESIDENT_BYTES: usize = 4096;
+/// The routes that `Auto` chooses among. Of equals, the earlier wins.
+const CANDIDATES: [Route; 5] = [Route::Dma, Route::Kernel, Route::Pack, Route::Staged, Route::Cpu];
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub profile: &'a Profile,
+    pub options: Options,
+    /// The plan is for a stream of the caller's, which no thread of ours watches. A leg that does not fit
+    /// in a stream would make the caller wait.
+    pub in_stream: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(profile: &'a Profile, options: Options) -> Self {
+        Self { profile, options, in_stream: false }
+    }
+
+    /// The plan that the options ask for. Both copying and explaining call this.
+    pub fn choose(&self, request: &Request) -> Result<Plan> {
+        let route = self.options.route;
+        if route == Route::Auto { self.best(request) } else { self.by_route(request, route) }
+            .map_err(|reason| Error::Route { route, reason })
+    }
+
+    fn best(&self, request: &Request) -> Result<Plan, Refusal> {
+        let (memory, bytes) = (request.transfer.memory(), request.transfer.bytes());
+        let score = |route, micros: f64| micros * self.options.goal.handicap(route, &self.profile.tuning);
+        // A plan that holds the caller up ranks after every plan that does not.
+        let rank = |plan: &Plan| {
+            (self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream), score(plan.route, plan.micros))
+        };
+        let (mut best, mut refusal) = (None::<Plan>, Refusal::NotCapturable);
+        for route in CANDIDATES {
+            let to_beat = best.as_ref().map(rank);
+            // Skipping the routes that would lose even at their floor keeps small copies cheap to plan.
+            if to_beat.is_some_and(|best| {
+                best <= (false, score(route, cost::floor(route, memory, bytes, self.profile)))
+            }) {
+                continue;
+            }
+            match self.by_route(request, route) {
+                Ok(plan) if to_beat.is_none_or(|best| rank(&plan) < best) => best = Some(plan),
+                // One of `kernel`, `staged` and `cpu` fits any memory, so only this or a graph rules all out.
+                Err(too_large @ Refusal::TooManyCalls { .. }) if route == Route::Kernel => {
+                    refusal = too_large
+                }
+                _ => {}
+            }
+        }
+        best.ok_or(refusal)
+    }
+
+    /// The plan for one route, or why it cannot make the copy.
+    pub fn by_route(&self, request: &Request, route: Route) -> Result<Plan, Refusal> {
+        let mut plan = Plan { route, legs: Default::default(), temporary: None, micros: 0.0 };
+        let transfer = &request.transfer;
+        if request.overlaps {
+            let memory = if transfer.touches(Memory::Device) { Memory::Device } else { Memory::Pageable };
+            plan.temporary = Some((memory, transfer.bytes()));
+            let [out, back] = transfer.through(Side::temporary(memory));
+            // A kernel skips the row of a bad index. The temporary first gets the destination's own bytes,
+            // so that such a row goes back as it was.
+            if route == Route::Kernel && transfer.sides[End::Src].pick.is_some_and(|pick| !pick.checked) {
+                self.add(&mut plan, back.reversed(), route)?;
+            }
+            self.add(&mut plan, out, route)?;
+            self.add(&mut plan, back, route)?;
+        } else {
+            self.add(&mut plan, transfer.clone(), route)?;
+        }
+        if route == Route::Dma && request.partly_registered {
+            return Err(Refusal::PartlyRegistered);
+        }
+        if self.options.capturable && !plan.legs.iter().all(Leg::is_for_the_device) {
+            return Err(Refusal::NotCapturable);
+        }
+        Ok(plan)
+    }
+
+    fn push(&self, plan: &mut Plan, transfer: Transfer, method: Method) {
+        let leg = Leg { transfer, method };
+        plan.micros += leg.price(self.profile);
+        plan.legs.push(leg);
+    }
+
+    /// Adds the legs that make `transfer` by `route`.
+    fn add(&self, plan: &mut Plan, mut transfer: Transfer, route: Route) -> Result<(), Refusal> {
+        let method = match route {
+            Route::Auto => unreachable!("`auto` is a choice among the others"),
+            Route::Dma => Method::Dma(DmaShape::fit(&transfer, self.profile)?),
+            Route::Kernel => {
+                let push = |part, launch| self.push(plan, part, Method::Kernel(launch));
+                return launches(transfer, self.profile, &self.options, push);
+            }
+            Route::Pack => return self.pack(plan, transfer),
+            Route::Staged => {
+                let host = transfer.host_end().ok_or(Refusal::NoLink)?;
+                transfer.simplify(host);
+                if self.in_stream && !transfer.has_unchecked_picks() {
+                    return self.relay(plan, &transfer, host);
+                }
+                Method::Staged(Staging::decide(&transfer, host, self.profile, &self.options)?)
+            }
+            Route::Resident => check_resident(&transfer).map(|()| Method::Resident)?,
+            Route::Cpu if transfer.touches(Memory::Device) => return Err(Refusal::OnDevice),
+            Route::Cpu => Method::Cpu,
+        };
+        self.push(plan, transfer, method);
+        Ok(())
+    }
+
+    /// A kernel rearranges on the device, and DMA crosses the link in long runs.
+    fn pack(&self, plan: &mut Plan, mut transfer: Transfer) -> Result<(), Refusal> {
+        let host = transfer.host_end().ok_or(Refusal::NoLink)?;
+        if transfer.touches(Memory::Pageable) {
+            return Err(Refusal::Pageable);
+        }
+        // DMA would carry on with the rows that the kernel skipped.
+        if transfer.has_unchecked_picks() {
+            return Err(Refusal::DeviceIndices);
+        }
+        transfer.simplify(host);
+        let [link, packing] =
+            [host, host.other()].map(|end| transfer.leg(end, Side::temporary(Memory::Device)));
+        if packing.axes.is_empty() {
+            return Err(Refusal::NothingToPack);
+        }
+        // The limit on the driver's calls holds for all the parts together.
+        DmaShape::fit(&link, self.profile)?;
+        let tuning = &self.profile.tuning;
+        let route = |end, _: &Transfer| if end == host { Route::Dma } else { Route::Kernel };
+        self.in_parts(plan, &transfer, (Memory::Device, tuning.pack_bytes), tuning.call_us, route)
+    }
+
+    /// Staging that fits in a stream: CPU threads and the link take turns on one pinned temporary.
+    fn relay(&self, plan: &mut Plan, transfer: &Transfer, host: End) -> Result<(), Refusal> {
+        let tuning = &self.profile.tuning;
+        let route = |end, leg: &Transfer| match (end == host, leg.axes.is_empty()) {
+            (true, _) => Route::Cpu,
+            (false, true) => Route::Dma,
+            (false, false) => Route::Kernel,
+        };
+        self.in_parts(plan, transfer, (Memory::Pinned, tuning.relay_bytes), tuning.host_call_us, route)
+    }
+
+    /// Sends a transfer through a temporary of at most `most` bytes, part by part. Each part costs `gap_us`
+    /// more, and `route` says how to make its leg to each end.
+    fn in_parts(
+        &self,
+        plan: &mut Plan,
+        transfer: &Transfer,
+        (memory, most): (Memory, usize),
+        gap_us: f64,
+        route: impl Fn(End, &Transfer) -> Route,
+    ) -> Result<(), Refusal> {
+        let parts = Chunks::new(transfer, most);
+        if 2 * parts.len() > MOST_CALLS {
+            return Err(Refusal::TooManyCalls { calls: 2 * parts.len() });
+        }
+        plan.temporary = Some((memory, transfer.bytes().min(most)));
+        plan.micros += parts.len() as f64 * gap_us;
+        for part in parts.iter() {
+            for (end, leg) in End::BOTH.into_iter().zip(part.through(Side::temporary(memory))) {
+                let route = route(end, &leg);
+                self.add(plan, leg, route)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_resident(transfer: &Transfer) -> Result<(), Refusal> {
+    if !transfer.touches(Memory::Device) {
+        return Err(Refusal::NoDevice);
+    }
+    let (most, run) =
+        (if transfer.touches(Memory::Pageable) { INLINE } else { RESIDENT_BYTES }, transfer.run_bytes());
+    if !transfer.axes.is_empty() || run > most {
+        return Err(Refusal::NotSmall { most, runs: transfer.runs(), run });
+    }
+    Ok(())
+}

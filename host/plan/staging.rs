@@ -1,0 +1,82 @@
+//! Decides how CPU threads and the link share a staged transfer.
+
+use super::cost;
+use super::dma::DmaShape;
+use super::kernel::Access;
+use super::options::Options;
+use super::profile::Profile;
+use crate::base::terms::{Memory, Refusal};
+use crate::layout::side::{End, Side};
+use crate::layout::transfer::Transfer;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Staging {
+    pub host: End,
+    /// The threads that keep the link busy, the caller's included.
+    pub threads: usize,
+    /// The bytes in each segment, if the ring's slots hold them.
+    pub segment_bytes: usize,
+    /// For the kernels that cross the link, where the device side is not contiguous.
+    pub options: Options,
+    /// One thread's time for all the packing.
+    pub alone_us: f64,
+    /// The time for which the link is busy.
+    link_us: f64,
+    /// What comes before and after both.
+    latency_us: f64,
+}
+
+impl Staging {
+    /// `transfer` is in the order of its `host` end.
+    pub fn decide(
+        transfer: &Transfer,
+        host: End,
+        profile: &Profile,
+        options: &Options,
+    ) -> Result<Self, Refusal> {
+        let (tuning, way) = (&profile.tuning, transfer.memory());
+        let [packing, link] =
+            [host, host.other()].map(|end| transfer.leg(end, Side::temporary(Memory::Pinned)));
+        let (crossing_us, latency_us) = match link.axes.is_empty() {
+            true => (
+                cost::by_dma(&link, &DmaShape::fit(&link, profile)?, profile),
+                profile.dma.of(way).latency_us,
+            ),
+            false => (
+                cost::by_kernel(&link, Access::of(&link, tuning), profile),
+                profile.kernel.of(way).latency_us,
+            ),
+        };
+        // Indices that only the device knows are fetched and checked first.
+        let fetching_us = match transfer.has_unchecked_picks() {
+            true => profile.dma.down.latency_us + transfer.axes[0].extent as f64 * tuning.index_check_us,
+            false => 0.0,
+        };
+        let alone_us = cost::on_one_thread(&packing, profile);
+        let link_us = tuning.staging_gap_factor * (crossing_us - latency_us);
+        // Short runs leave their lines in the cores' caches, which fewer, larger segments reuse later.
+        let segments = tuning.segments / if transfer.stretch(host) >= tuning.long_run_bytes { 1 } else { 2 };
+        Ok(Self {
+            host,
+            threads: match alone_us < profile.cpu.wake_us {
+                true => 1,
+                false => ((tuning.staging_thread_margin * alone_us / link_us) as usize).saturating_add(2),
+            },
+            segment_bytes: (transfer.bytes() / segments).max(tuning.smallest_segment).next_power_of_two(),
+            options: *options,
+            alone_us,
+            link_us,
+            latency_us: latency_us + fetching_us + tuning.staging_setup_us,
+        })
+    }
+
+    /// The predicted time in microseconds.
+    pub fn price(&self, profile: &Profile) -> f64 {
+        if self.threads == 1 {
+            return self.latency_us + self.alone_us + self.link_us;
+        }
+        let (cpu_us, tuning) = (cost::on_all_threads(self.alone_us, profile), &profile.tuning);
+        let filling_us = (cpu_us.min(self.link_us) * tuning.staging_fill_share).min(tuning.staging_fill_us);
+        self.latency_us + profile.cpu.wake_us + cpu_us.max(self.link_us) + filling_us
+    }
+}

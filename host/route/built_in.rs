@@ -1,0 +1,62 @@
+//! The library's own kernels.
+
+use crate::backend::device::{Backend, Compile, Ptx};
+use crate::backend::op::{Code, Function, Op};
+use crate::base::error::Result;
+use cuferry_gpu::arch::Grid;
+use cuferry_gpu::kernels::{batch, resident, scatter, strided, tiles};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+const PTX: [Ptx<'static>; 2] = [
+    Ptx { sm: 70, text: include_str!(concat!(env!("CUFERRY_PTX"), "/sm_70.ptx")) },
+    Ptx { sm: 90, text: include_str!(concat!(env!("CUFERRY_PTX"), "/sm_90.ptx")) },
+];
+
+/// A loaded kernel that takes one parameter of type `P`.
+pub struct EntryPoint<P>(Arc<Function>, PhantomData<fn(P)>);
+
+impl<P: Copy + Send + Sync + 'static> EntryPoint<P> {
+    fn find(code: &Arc<dyn Code>, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
+        Function::new(code, name, on_cpu).map(Self::of)
+    }
+
+    fn of(function: Function) -> Self {
+        Self(Arc::new(function), PhantomData)
+    }
+
+    pub fn launch(&self, grid: Grid, params: P) -> Op {
+        self.0.launch(grid, params)
+    }
+}
+
+/// All are loaded before the first is launched, because loading may wait for running kernels.
+pub struct BuiltIn {
+    pub plane: EntryPoint<strided::Params<1>>,
+    pub words: EntryPoint<strided::Params<15>>,
+    pub slots: EntryPoint<strided::Params<15>>,
+    pub distinct: EntryPoint<scatter::Params>,
+    pub apart: EntryPoint<scatter::Params>,
+    pub tiles: EntryPoint<tiles::Params>,
+    pub batch: EntryPoint<batch::Params>,
+    pub resident: EntryPoint<resident::Params>,
+}
+
+impl BuiltIn {
+    /// With `portable`, only the oldest PTX is offered.
+    pub fn load(backend: &dyn Backend, portable: bool) -> Result<Self> {
+        let code = backend.load_newest(if portable { &PTX[..1] } else { &PTX }, Compile::Once)?;
+        let mut tiles = Function::new(&code, "cuferry_tiles", tiles::tiles)?;
+        tiles.blocks_overlap = true;
+        Ok(Self {
+            plane: EntryPoint::find(&code, "cuferry_plane", strided::words)?,
+            words: EntryPoint::find(&code, "cuferry_words", strided::words)?,
+            slots: EntryPoint::find(&code, "cuferry_slots", strided::slots)?,
+            distinct: EntryPoint::find(&code, "cuferry_distinct", scatter::distinct)?,
+            apart: EntryPoint::find(&code, "cuferry_apart", scatter::apart)?,
+            tiles: EntryPoint::of(tiles),
+            batch: EntryPoint::find(&code, "cuferry_batch", batch::batch)?,
+            resident: EntryPoint::find(&code, "cuferry_resident", resident::serve)?,
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Adds a planned copy to a program, leg by leg.
+
+use super::builder::Builder;
+use super::lists::PlacedLists;
+use super::program::{HostStep, HostWay, Instruction};
+use super::{dma, kernel};
+use crate::base::error::Result;
+use crate::base::terms::Memory;
+use crate::layout::request::Request;
+use crate::plan::leg::{Leg, Method, Plan};
+use cuferry_gpu::kernels::strided::Bell;
+
+/// Adds the steps of `plan`, which was made for `request`. `last` says that no step will follow them.
+///
+/// # Safety
+/// The request's index lists are alive.
+pub unsafe fn lower(builder: &mut Builder, request: &Request, plan: &mut Plan, last: bool) -> Result<()> {
+    builder.next_copy();
+    let temporary = plan.temporary.map(|(memory, bytes)| builder.temporary(memory, bytes)).transpose()?;
+    // SAFETY: the caller keeps the lists alive.
+    let lists = unsafe { PlacedLists::new(builder, request, plan) }?;
+    let count = plan.legs.len();
+    for (number, Leg { transfer, method }) in plan.legs.iter_mut().enumerate() {
+        lists.redirect(transfer);
+        for side in transfer.sides.iter_mut().filter(|side| side.in_temporary) {
+            let place = temporary.as_ref().expect("the plan has the temporary that its legs use").place();
+            (side.address, side.shift, side.in_temporary) =
+                (place.address + side.address, place.shift, false);
+        }
+        let way = match method {
+            Method::Dma(shape) if transfer.touches(Memory::Pageable) => {
+                let mut ops = Vec::with_capacity(shape.calls);
+                // SAFETY: the lists are alive, and no shape fits one that is not checked.
+                unsafe { dma::calls(transfer, shape, |op| ops.push(op)) };
+                HostWay::Driver(ops)
+            }
+            Method::Dma(shape) => {
+                // SAFETY: as above.
+                unsafe { dma::calls(transfer, shape, |op| builder.push(op)) };
+                continue;
+            }
+            Method::Kernel(launch) => {
+                let ends_program = last && number + 1 == count;
+                let bell =
+                    if ends_program { builder.last_bell(launch.grid, plan.micros) } else { Bell::default() };
+                builder.push(kernel::launch(builder.kernels, transfer, launch, lists.guards, bell));
+                continue;
+            }
+            Method::Staged(staging) => HostWay::Staged(*staging),
+            Method::Resident => HostWay::Resident,
+            Method::Cpu => HostWay::Cpu,
+        };
+        let step = HostStep { way, transfer: transfer.clone(), clashes: request.clashes.clone() };
+        builder.program.steps.push(Instruction::Host(Box::new(step)));
+    }
+    Ok(())
+}
