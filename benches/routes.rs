@@ -1,6 +1,6 @@
-//! Every method of the built-in suite under criterion: `cargo bench --features cuda -- flat-h2d`.
+//! Every method of the built-in suite under criterion: `cargo bench --bench routes -- flat-h2d`.
 //!
-//! A benchmark is named `gpu/CASE/METHOD`, or `cpu-back-end/CASE/METHOD` in a build without CUDA. A case's
+//! A benchmark is named `gpu/CASE/METHOD`, or `cpu-back-end/CASE/METHOD` on a machine with no driver. A case's
 //! methods are known only once its memory exists, so `--list` shows the cases, and a filter reads as `CASE`,
 //! `CASE/METHOD` or `/METHOD`.
 

@@ -18,16 +18,14 @@ struct Ran {
     err: String,
 }
 
-fn cuferry(folder: &Path, args: &str) -> Ran {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cuferry"));
-    let output = command
-        .args(args.split_whitespace())
-        .current_dir(folder)
-        .env("CUFERRY_CACHE_DIR", folder)
-        .output()
-        .unwrap();
+fn ran(command: &mut Command, folder: &Path) -> Ran {
+    let output = command.current_dir(folder).env("CUFERRY_CACHE_DIR", folder).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+fn cuferry(folder: &Path, args: &str) -> Ran {
+    ran(Command::new(env!("CARGO_BIN_EXE_cuferry")).args(args.split_whitespace()), folder)
 }
 
 fn with_file(contents: impl AsRef<[u8]>, args: &str) -> Ran {
@@ -146,6 +144,10 @@ fn a_calibrated_profile_is_used_and_a_damaged_or_foreign_one_is_not() {
     assert_eq!(cuferry(folder.path(), "calibrate --device cpu").status, 0);
     assert!(info().out.contains("calibrated on this machine") && info().err.is_empty());
     let good = std::fs::read_to_string(&file).unwrap();
+    assert!(
+        ["call_us", "pageable_row_us", "repeat_check_us"].iter().all(|name| good.contains(name)),
+        "{good}"
+    );
     for (bad, cause) in [
         (good[..good.len() / 2].to_owned(), "not a cuferry profile"),
         (good.replace("CPU back end", "Another card"), "is for Another card"),
@@ -155,4 +157,112 @@ fn a_calibrated_profile_is_used_and_a_damaged_or_foreign_one_is_not() {
         let ran = info();
         assert!(ran.status == 0 && ran.err.contains(cause) && ran.out.contains("built in"), "{}", ran.err);
     }
+}
+
+/// Runs a shell line in which `$0` is the command, beside a case file.
+#[cfg(target_os = "linux")]
+fn in_shell(cases: &str, line: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("cases.toml"), cases).unwrap();
+    ran(Command::new("bash").args(["-c", line, env!("CARGO_BIN_EXE_cuferry")]), folder.path())
+}
+
+#[test]
+fn closed_pipes_change_no_status() {
+    let folder = tempfile::tempdir().unwrap();
+    for (cases, status) in
+        [(CASES.to_owned(), 0), (CASES.replace("offset = 8", "offset = -8"), 1), ("[[".into(), 2)]
+    {
+        std::fs::write(folder.path().join("cases.toml"), cases).unwrap();
+        let [out, err] = [(); 2].map(|()| std::io::pipe().unwrap().1);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cuferry"));
+        command.args("check --device cpu --cases cases.toml --json".split(' ')).stdout(out).stderr(err);
+        assert_eq!(ran(&mut command, folder.path()).status, status);
+    }
+}
+
+#[test]
+fn mistakes_are_found_before_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("cases.toml"), CASES).unwrap();
+    for (args, cause) in [
+        ("check --cases cases.toml --html ./cases.toml", "would overwrite"),
+        ("report cases.toml --html cases.toml", "would overwrite"),
+        ("check --cases cases.toml --html no/such.html", "no/such.html"),
+        ("check --cases cases.toml --routes dma,row-loop", "`row-loop`"),
+        ("--html no/such.html", "no/such.html"),
+        ("--json check", "after the command's name"),
+    ] {
+        let ran = cuferry(folder.path(), &format!("--device cpu {args}"));
+        assert!(
+            ran.status == 2 && ran.err.contains(cause) && !ran.err.contains("[1/"),
+            "{args}: {}",
+            ran.err
+        );
+    }
+    assert_eq!(std::fs::read_to_string(folder.path().join("cases.toml")).unwrap(), CASES);
+    assert_eq!(cuferry(folder.path(), "check --device cpu --filter sum-64 --routes Reader").status, 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_is_found_before_the_run() {
+    let ran = in_shell(CASES, "$0 check --device cpu --cases cases.toml > /dev/full");
+    assert!(ran.status == 2 && ran.err.starts_with("error: standard output"), "{}", ran.err);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn large_inputs_under_a_memory_limit_run_or_are_refused() {
+    let gather = |shape: &str, rows: usize, index: &str| {
+        format!(
+            "[[case]]\nname = 'many'\nelem = 1\nshape = {shape}\ndst.memory = 'device'\nsrc = {{ memory = 'device', rows = {rows}, index = {index} }}"
+        )
+    };
+    let limited = "ulimit -v 2097152; $0 check --device cpu --cases cases.toml --routes auto";
+    let empty_rows = in_shell(&gather("[67108864, 0]", 1 << 26, "'random'"), limited);
+    assert_eq!(empty_rows.status, 0, "{}{}", empty_rows.out, empty_rows.err);
+    let long_list = in_shell(&gather("[15000000]", 9, &format!("[{}]", "7,".repeat(15_000_000))), limited);
+    assert!(long_list.status == 2 && long_list.err.contains("parsing it may take"), "{}", long_list.err);
+}
+
+#[test]
+fn a_typo_in_a_long_line_gets_a_short_message() {
+    let long = "7, ".repeat(100_000);
+    for (typo, place) in
+        [(format!("[{long}x7]"), "line 4, column 300010"), (format!("'{long}'"), "line 4, column 9")]
+    {
+        let ran = checked(CASES.replace("[4, 4]", &typo));
+        assert!(ran.status == 2 && ran.err.len() < 500 && ran.err.contains(place), "{:.600}", ran.err);
+    }
+}
+
+#[test]
+fn a_route_that_would_take_minutes_runs_only_if_it_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut slow = cuferry::Profile::default();
+    (slow.machine.device, slow.dma.down.latency_us) = ("CPU back end".into(), 900_000.0);
+    slow.save(&folder.path().join("CPU-back-end.json")).unwrap();
+    // The driver takes a call for each of the 200 elements.
+    let check = |more| {
+        cuferry(
+            folder.path(),
+            &format!("check --device cpu --from device --to pageable --shape 200 --slice ::-1 {more}"),
+        )
+    };
+    let (all, named) = (check(""), check("--routes dma --json"));
+    assert!(
+        all.status == 0 && all.out.contains("by dma was skipped: it is predicted to take 180 s"),
+        "{}",
+        all.out
+    );
+    assert!(json(&named)["cases"][0]["routes"][0]["crc32"].is_u64());
+}
+
+#[test]
+fn the_short_suite_prints_json() {
+    let report = json(&with_file("", "--device cpu --json"));
+    assert!(
+        report["cases"].as_array().is_some_and(|cases| cases.len() > 10) && report["info"]["is_gpu"] == false
+    );
 }

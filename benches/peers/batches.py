@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from experts import DeviceAlias
 from native import Native
 from trial import GPU, Call, Trial, allocate, wall_clock
 
@@ -16,7 +17,7 @@ def log_uniform(count: int) -> list[int]:
     return [int(math.exp2(6 + 14 * (i * 2_654_435_761 % count) / count)) for i in range(count)]
 
 
-def mixed(native: Native, source: str, target: str) -> tuple[Trial, Call]:
+def mixed(native: Native, source: str, target: str) -> tuple[Trial, dict[str, Call]]:
     """CUB on pieces that lie end to end on both sides, in a shuffled order on the host."""
     sizes = torch.tensor(log_uniform(PIECES))
     shuffled = torch.randperm(PIECES, generator=torch.Generator().manual_seed(3))
@@ -33,11 +34,11 @@ def mixed(native: Native, source: str, target: str) -> tuple[Trial, Call]:
 
     src, dst = (allocate(memory, int(sizes.sum())) for memory in (source, target))
     sources, targets = takes.to(GPU) + src.data_ptr(), puts.to(GPU) + dst.data_ptr()
-    return Trial.new(src, dst, reference), native.batched([sources], [targets], sizes)
+    return Trial.new(src, dst, reference), {"CUB": native.batched([sources], [targets], sizes)}
 
 
-def six_faces() -> tuple[Trial, Call]:
-    """PyTorch's six copies of the inner faces of a cube of `float32` into pinned memory, with one wait."""
+def six_faces() -> tuple[Trial, dict[str, Call]]:
+    """The inner faces of a cube of `float32` into pinned memory: as six copies, and stacked in place."""
 
     def faces(src: torch.Tensor) -> list[torch.Tensor]:
         cube = src.view(torch.int32).view(CUBE, CUBE, CUBE)
@@ -54,5 +55,11 @@ def six_faces() -> tuple[Trial, Call]:
             plane.copy_(face, non_blocking=True)
         torch.cuda.synchronize()
 
+    mapped, six = planes(torch.as_tensor(DeviceAlias(dst), device=GPU)), faces(src)
+
+    def stack(_: int) -> None:
+        torch.stack(six, out=mapped)
+        torch.cuda.synchronize()
+
     trial = Trial.new(src, dst, lambda src, dst: planes(dst).copy_(torch.stack(faces(src))))
-    return trial, wall_clock(copy)
+    return trial, {"PyTorch": wall_clock(copy), "mapped": wall_clock(stack)}

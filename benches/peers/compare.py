@@ -1,4 +1,4 @@
-"""Times the driver, CUB and PyTorch on a case file, against the results of `cuferry bench --json`."""
+"""Times the stock ways to copy on a case file, against the results of `cuferry bench --json`."""
 
 import argparse
 import json
@@ -13,25 +13,25 @@ import torch
 
 import batches
 import cases
+import experts
 from native import Native
 from pytorch import pytorch
 from trial import Call, Trial, Unsupported
 
-PEERS = ("driver", "CUB", "PyTorch")
-LINE = "{:<20}{:>11}{:>11}{:>11}  {:<9}{:>11}{:>8}"
+PEERS = ("driver", "CUB", "PyTorch", "mapped", "compiled", "CuPy", "JAX")
+LINE = "{:<20}" + "{:>10}" * len(PEERS) + "  {:<9}{:>10}{:>8}"
 
 
 def cuferry_times(paths: list[Path], device: str) -> dict[str, float]:
-    """Each timed case's microseconds: by `auto`, or by `resident` if its name starts with `tiny`."""
+    """Each timed case's microseconds by `auto`, the default."""
     times = {}
     for path in paths:
         report = json.loads(path.read_text(encoding="utf-8-sig"))
         if report["device"] != device:
             raise ValueError(f"{path} was measured on {report['device']}, and this is {device}")
         for row in report["cases"]:
-            route = "resident" if row["name"].startswith("tiny") else "auto"
             for outcome in row["routes"]:
-                if outcome["route"] == route and outcome.get("median_us") and not outcome.get("wrong"):
+                if outcome["route"] == "auto" and outcome.get("median_us") and not outcome.get("wrong"):
                     times[row["name"]] = outcome["median_us"]
     return times
 
@@ -75,12 +75,14 @@ class Comparison:
         except (Unsupported, KeyError, TypeError, ValueError, RuntimeError) as error:
             self.fail(f"{spec.get('name')} is left out", error)
             return None
-        peers = zip(PEERS, (self.native.driver, self.native.cub, pytorch), strict=True)
+        stock = (self.native.driver, self.native.cub, pytorch)
+        expert = (experts.mapped_view, experts.compiled, experts.with_cupy, experts.with_jax)
+        peers = zip(PEERS, stock + expert, strict=True)
         return self.line(spec["name"], case.trial, {name: partial(peer, case) for name, peer in peers})
 
-    def batch(self, name: str, peer: str, trial: Trial, call: Call) -> None:
+    def batch(self, name: str, trial: Trial, calls: dict[str, Call]) -> None:
         """Compares one batch."""
-        self.line(name, trial, {peer: lambda: call})
+        self.line(name, trial, {peer: partial(calls.__getitem__, peer) for peer in calls})
 
 
 def main() -> int:
@@ -107,9 +109,9 @@ def main() -> int:
             f"geometric mean over {len(ratios)} of {len(specs)} cases: {statistics.geometric_mean(ratios):.2f}"
         )
     if arguments.batches:
-        comparison.batch("mixed-batch-h2d", "CUB", *batches.mixed(native, "pinned", "device"))
-        comparison.batch("mixed-batch-d2h", "CUB", *batches.mixed(native, "device", "pinned"))
-        comparison.batch("six-faces-d2h", "PyTorch", *batches.six_faces())
+        comparison.batch("mixed-batch-h2d", *batches.mixed(native, "pinned", "device"))
+        comparison.batch("mixed-batch-d2h", *batches.mixed(native, "device", "pinned"))
+        comparison.batch("six-faces-d2h", *batches.six_faces())
     return int(comparison.failed)
 
 

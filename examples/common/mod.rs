@@ -15,11 +15,11 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 pub fn introduce(ferry: &Ferry) {
     println!("Device: {}", ferry.info().name);
     if !ferry.info().is_gpu {
-        println!("These times are the CPU's, not a GPU's. For a GPU's, add `--features cuda`.");
+        println!("No GPU was found. These times are the CPU's, and say nothing about one.");
     }
 }
 
-/// Prints a lesson's question, and opens the GPU, or the CPU back end in a build without `cuda`.
+/// Prints a lesson's question, and opens the GPU, or the CPU back end on a machine with no driver.
 pub fn open(question: &str) -> Result<Ferry> {
     println!("{question}\n");
     Ferry::for_this_build().inspect(introduce)

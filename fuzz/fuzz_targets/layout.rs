@@ -3,7 +3,7 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use cuferry::{Error, Layout, MAX_RANK, Outline, Profile, Route};
+use cuferry::{Error, Layout, MAX_RANK, Outline, Profile, Refusal, Route};
 use cuferry_fuzz::{Number, check_explanation, memory, sizes};
 use libfuzzer_sys::fuzz_target;
 
@@ -148,7 +148,8 @@ fn overlaps_itself(layout: &Layout) -> Option<bool> {
     Some(starts.windows(2).any(|pair| pair[1] - pair[0] < layout.elem() as i128))
 }
 
-/// Explains a copy, which must be refused exactly if the destination overlaps itself.
+/// Explains a copy, which must be refused exactly if the destination overlaps itself. A table that a list
+/// picks from may do so, since the list can avoid the rows that clash.
 fn explain(src: Outline, dst: Outline) {
     let mut shape = dst.layout.shape().to_vec();
     shape.iter_mut().zip(dst.picked).for_each(|(rows, picked)| *rows = picked);
@@ -157,11 +158,12 @@ fn explain(src: Outline, dst: Outline) {
     let in_place = src.memory == dst.memory;
     match Profile::default().explain(src, dst, in_place, Route::Auto) {
         Ok(explanation) => {
-            assert_ne!(overlaps, Some(true));
+            assert!(overlaps != Some(true) || dst.picked.is_some());
             check_explanation(&explanation, if shape.contains(&0) { 0 } else { bytes.unwrap() });
         }
         Err(Error::SelfOverlap { .. }) => assert_ne!(overlaps, Some(false)),
-        Err(Error::Tangled { .. }) => assert_eq!(overlaps, None),
+        Err(Error::Tangled { .. }) => assert!(overlaps.is_none() || dst.picked.is_some()),
+        Err(Error::Route { reason: Refusal::TooManyCalls { .. }, .. }) => assert!(bytes > Some(1 << 44)),
         Err(Error::Overflow { .. }) => assert_eq!(bytes, None),
         Err(error) => panic!("{error}"),
     }
@@ -186,6 +188,7 @@ fuzz_target!(|input: Input| {
         layout,
         picked,
         sorted: shape.len() % 2 == 0,
+        unchecked: shape.len() % 3 == 0,
     });
     explain(a, b);
     explain(b, a);

@@ -5,10 +5,11 @@
 //! is implied: synchronize the group before one thread reads what another wrote.
 
 use crate::group::DEPTH;
+use crate::group::Group;
 use crate::index::{Dimension, Dimensions};
 use crate::slot::{self, EdgeWords, Lead, Run, Slot};
+use crate::view::{View, ViewMut};
 use crate::walk::{MAX_BYTES, Walk};
-use crate::{Group, View, ViewMut};
 use bytemuck::Pod;
 
 /// Copies the slots `first..first + count` of a run.

@@ -1,6 +1,8 @@
 //! DMA on a kernel's request. A kernel cannot drive a copy engine, so a host thread does it.
 
-use crate::{Deadline, Flag, Ring, TimedOut, arch};
+use crate::arch;
+use crate::flag::{Deadline, Flag, TimedOut};
+use crate::ring::Ring;
 
 /// Why a requested transfer did not complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,9 @@
 //! while the block computes. On earlier cards, and for a source that is not aligned to 16 bytes, the
 //! block fills each chunk with plain loads.
 
-use crate::{Deadline, Group, TimedOut, arch, copy};
+use crate::flag::{Deadline, TimedOut};
+use crate::group::Group;
+use crate::{arch, copy};
 
 /// Chunks in the ring.
 const STAGES: usize = 4;

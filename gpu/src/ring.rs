@@ -4,8 +4,10 @@
 //! the right lap in every word has the whole message, so one trip over the bus brings both the news and
 //! the contents.
 
+use crate::arch;
+use crate::flag::{Deadline, Flag, TimedOut};
+use crate::group::Group;
 use crate::index::log2;
-use crate::{Deadline, Flag, Group, TimedOut, arch};
 
 /// What a [`Ring`] carries.
 pub type Message = [u64; 7];

@@ -4,9 +4,9 @@
 //! word of the width that every address allows, or a realigning slot. The outermost axis may take its
 //! rows from index lists.
 
-use crate::Group;
 use crate::arch::{self, Word};
 use crate::group::DEPTH;
+use crate::group::Group;
 use crate::index::{Dimension, Dimensions, Divisor, Pair, log2};
 use crate::picks::Picks;
 use crate::slot::{self, LINE, Run, Slot};

@@ -96,6 +96,9 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Checks a copy and adds it.
+    ///
+    /// # Errors
+    /// The refusals of [`Ferry::copy`]. The batch stays as it was.
     pub fn push<T: Pod>(&mut self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         let operands = [&src.operand(), &dst.operand()];
         // SAFETY: both are borrowed for `'a`.
@@ -182,6 +185,10 @@ impl Ferry {
     }
 
     /// Makes a batch's copies and waits. Returns the route of those that went together.
+    ///
+    /// # Errors
+    /// [`Error::BatchOverlap`] if one piece writes what another uses; otherwise as
+    /// [`copy_with`](Self::copy_with).
     pub fn copy_batch(&self, batch: &Batch<'_>, options: impl Into<Options>) -> Result<Route> {
         let planner = Planner::new(self.profile(), options.into());
         batch.uses.iter().try_for_each(|used| used.loan.check_not_lent(used.reach.start))?;
@@ -193,6 +200,10 @@ impl Ferry {
 
 impl<'a> Queue<'a> {
     /// Queues a batch's copies. Returns the route of those that go together.
+    ///
+    /// # Errors
+    /// [`Error::BatchOverlap`] if one piece writes what another uses; otherwise as
+    /// [`copy_with`](Self::copy_with).
     pub fn copy_batch(&self, batch: Batch<'a>, options: impl Into<Options>) -> Result<Route> {
         // The conversion is the caller's code, and could move a loan, so it comes before the check.
         let planner = self.planner(options.into());

@@ -20,6 +20,16 @@ use std::sync::Arc;
 
 impl Ferry {
     /// A zeroed array in any kind of memory.
+    ///
+    /// ```
+    /// # let ferry = cuferry::Ferry::cpu();
+    /// let image = ferry.buffer::<u8>(cuferry::Memory::Pinned, &[480, 640])?;
+    /// assert_eq!(image.as_slice()?.len(), 480 * 640);
+    /// # Ok::<(), cuferry::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`]; or if the shape is past the limits of a [`Layout`].
     pub fn buffer<T: Pod>(&self, memory: Memory, shape: &[usize]) -> Result<Buffer<T>> {
         let layout = Layout::dense(shape, size_of::<T>())?;
         if matches!(memory, Memory::Device | Memory::Pinned) {
@@ -32,16 +42,25 @@ impl Ferry {
     }
 
     /// A zeroed array in device memory.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer).
     pub fn device<T: Pod>(&self, shape: &[usize]) -> Result<Buffer<T>> {
         self.buffer(Memory::Device, shape)
     }
 
     /// A zeroed array in pinned host memory, which kernels can read and write in place.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer).
     pub fn pinned<T: Pod>(&self, shape: &[usize]) -> Result<Buffer<T>> {
         self.buffer(Memory::Pinned, shape)
     }
 
     /// A row-major copy of `src` in any kind of memory.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn buffer_from<'a, T: Pod>(&self, memory: Memory, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         let src = src.operand();
         let mut buffer = self.buffer(memory, &src.shape()?)?;
@@ -55,21 +74,33 @@ impl Ferry {
     }
 
     /// A row-major copy of `src` in device memory.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn device_from<'a, T: Pod>(&self, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         self.buffer_from(Memory::Device, src)
     }
 
     /// A row-major copy of `src` in pinned memory.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn pinned_from<'a, T: Pod>(&self, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         self.buffer_from(Memory::Pinned, src)
     }
 
     /// The elements of `src`, in row-major order.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn to_vec<'a, T: Pod>(&self, src: impl Source<'a, T>) -> Result<Vec<T>> {
         self.buffer_from(Memory::Pageable, src)?.into_vec()
     }
 
     /// Pins a `Vec` in place. [`Buffer::into_vec`] gives it back; if pinning fails, it is dropped.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyRegistered`] if some of it is pinned; [`Error::Registration`] if the driver refuses.
     pub fn register_vec<T: Pod>(&self, mut elements: Vec<T>) -> Result<Buffer<T>> {
         // SAFETY: the buffer owns both, never grows the `Vec`, and drops the registration first.
         let registration = unsafe { self.pin(&ViewMut::from(&mut elements[..]).raw, Tenure::Exclusive) }?;
@@ -89,6 +120,9 @@ impl Ferry {
     /// assert_eq!(mine, [7; 100]);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As [`register_vec`](Self::register_vec); or that of `work`.
     pub fn register<T: Pod, R>(
         &self,
         elements: &mut [T],
@@ -104,6 +138,9 @@ impl Ferry {
 
     /// Pins a slice for reading while `work` runs. If the driver cannot pin read-only pages, the view is
     /// pageable instead. Only the view counts as pinned: other borrows of the slice may outlast the pinning.
+    ///
+    /// # Errors
+    /// As [`register`](Self::register).
     pub fn register_ref<T: Pod, R>(
         &self,
         elements: &[T],
@@ -124,6 +161,9 @@ impl Ferry {
 
     /// Maps a file for reading, and pins it if the driver can.
     ///
+    /// # Errors
+    /// [`Error::File`] if it cannot be opened or mapped.
+    ///
     /// # Safety
     /// Nobody changes or shortens the file while it is mapped.
     pub unsafe fn map_file(&self, path: impl AsRef<Path>) -> Result<MappedFile> {
@@ -133,6 +173,9 @@ impl Ferry {
     }
 
     /// Prepares row numbers for gathers and scatters that use them more than once, or that are known early.
+    ///
+    /// # Errors
+    /// [`Error::Limit`] for 2^32 indices or more; or [`Error::OutOfMemory`].
     pub fn index_list<I: Index>(&self, list: &[I]) -> Result<IndexList> {
         Error::limit("the number of indices", list.len(), 0, MOST_INDICES)?;
         let mut order: Vec<(I, u32)> = list.iter().copied().zip(0..).collect();

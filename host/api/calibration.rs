@@ -28,6 +28,9 @@ impl Profile {
     }
 
     /// Reads a profile, and refuses one that is damaged or of a later version.
+    ///
+    /// # Errors
+    /// [`Error::File`], with the cause.
     pub fn load(path: &Path) -> Result<Self> {
         let Stored::<Self> { profile, .. } = files::read_versioned(path, "profile", VERSION)?;
         profile
@@ -37,6 +40,9 @@ impl Profile {
     }
 
     /// Writes the profile, so that a reader sees either the old file or the whole new one.
+    ///
+    /// # Errors
+    /// [`Error::File`] if it cannot be written.
     pub fn save(&self, path: &Path) -> Result<()> {
         let write = || {
             let folder = path.parent().unwrap_or(Path::new(""));

@@ -26,11 +26,20 @@ impl Ferry {
     /// assert_eq!(back, [3, 2, 1]);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// It is refused, with nothing written, if the shapes differ, the destination overlaps itself, an index
+    /// in host memory is bad, a view is another device's or is lent to a queue, or there is no memory for a
+    /// temporary. A failure while it runs, such as a bad index on the device, is
+    /// [`Error::Failed`](crate::Error::Failed), and the destination may be partly written.
     pub fn copy<'a, T: Pod>(&self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         self.copy_with(src, dst, Options::default()).map(drop)
     }
 
     /// Copies with a chosen [`Route`], [`Goal`](crate::Goal) or [`Options`], and returns the route taken.
+    ///
+    /// # Errors
+    /// As [`copy`](Self::copy); and [`Error::Route`](crate::Error::Route) if the route cannot make the copy.
     pub fn copy_with<'a, T: Pod>(
         &self,
         src: impl Source<'a, T>,
@@ -51,6 +60,9 @@ impl Ferry {
     /// assert_eq!(ferry.to_vec(&line)?, [1, 1, 2, 3]);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// That of `parts`, or as [`copy`](Self::copy).
     pub fn copy_within<'a, T: Pod, S: Source<'a, T>, D: Target<'a, T>>(
         &self,
         view: ViewMut<'a, T>,
@@ -60,6 +72,9 @@ impl Ferry {
     }
 
     /// The route that [`copy_with`](Self::copy_with) would take.
+    ///
+    /// # Errors
+    /// The refusals of [`copy_with`](Self::copy_with).
     pub fn route_for<'a, T: Pod>(
         &self,
         src: impl Source<'a, T>,
@@ -82,6 +97,9 @@ impl Ferry {
     /// assert_eq!(explained.legs, ["4096 bytes from pinned to device memory by 1 1D driver copy"]);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// The refusals of [`copy_with`](Self::copy_with).
     pub fn explain<'a, T: Pod>(
         &self,
         src: impl Source<'a, T>,

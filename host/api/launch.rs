@@ -29,6 +29,9 @@ impl Module {
     ///
     /// This finishes loading the kernel, which may wait for running ones, so do it before starting any
     /// that waits for the host.
+    ///
+    /// # Errors
+    /// [`Error::Load`] if the module has no such entry point.
     pub fn kernel<P: Copy + Send + Sync + 'static>(
         &self,
         name: &str,
@@ -52,6 +55,9 @@ pub struct Kernel<P> {
 
 impl Ferry {
     /// Loads the newest of `versions` that the card can run and the driver can read.
+    ///
+    /// # Errors
+    /// [`Error::Load`] if none fits, or with the compiler's log if the PTX has a fault.
     pub fn load(&self, versions: &[Ptx<'_>]) -> Result<Module> {
         self.resources().process.check()?;
         Ok(Module {
@@ -83,6 +89,9 @@ impl<'a> Queue<'a> {
 
     /// Turns a view of `N` axes into an argument that this queue's kernels can read. Pageable memory is
     /// refused.
+    ///
+    /// # Errors
+    /// If the view is pageable, misaligned, of another rank, or a loan that this queue does not hold.
     pub fn arg<T: Pod, A, const N: usize>(&self, view: Strided<'a, T, A>) -> Result<gpu::View<T, N>>
     where
         Strided<'a, T, A>: Source<'a, T>,
@@ -91,6 +100,9 @@ impl<'a> Queue<'a> {
     }
 
     /// Turns a view of `N` axes into an argument that this queue's kernels can read and write.
+    ///
+    /// # Errors
+    /// As [`arg`](Self::arg).
     pub fn arg_mut<T: Pod, A, const N: usize>(&self, view: Strided<'a, T, A>) -> Result<gpu::ViewMut<T, N>>
     where
         Strided<'a, T, A>: Target<'a, T>,
@@ -100,6 +112,10 @@ impl<'a> Queue<'a> {
     }
 
     /// Queues a kernel.
+    ///
+    /// # Errors
+    /// [`Error::Limit`] for a grid that the card cannot run; if the kernel is another device's; or the
+    /// queue's failure.
     ///
     /// # Safety
     /// The kernel takes a `P`, is sound for this grid and these parameters, and touches only what they

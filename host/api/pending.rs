@@ -123,6 +123,9 @@ impl<B> Pending<B> {
     }
 
     /// Waits, and hands the buffers back.
+    ///
+    /// # Errors
+    /// The first failure, with the buffers.
     pub fn wait(mut self) -> Result<B, Failure<B>> {
         self.finish().expect("the buffers are handed back only once")
     }

@@ -87,6 +87,10 @@ impl<'a> Queue<'a> {
     /// assert_eq!(output, input);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If the arrays' extents along the axis differ, or there is no memory for the chunks; or the failure of
+    /// a chunk, which it names.
     pub fn pipeline<T: Pod, U: Pod>(
         &self,
         input: View<'a, T>,

@@ -82,6 +82,9 @@ pub struct Prepared {
 
 impl Ferry {
     /// Plans a batch for later runs.
+    ///
+    /// # Errors
+    /// The refusals of [`copy_batch`](Self::copy_batch).
     pub fn prepare(&self, batch: &Batch<'_>, options: impl Into<Options>) -> Result<Prepared> {
         let (plan, label) = batch.plan(self, &Planner::new(self.profile(), options.into()))?;
         let (doorbell, mut scratch) = (Arc::<Doorbell>::default(), Scratch::default());
@@ -103,6 +106,9 @@ impl Ferry {
     }
 
     /// Plans one copy for later runs.
+    ///
+    /// # Errors
+    /// The refusals of [`copy_with`](Self::copy_with).
     pub fn prepare_copy<'a, T: Pod>(
         &self,
         src: impl Source<'a, T>,
@@ -133,6 +139,10 @@ impl Prepared {
     }
 
     /// Runs the transfer and waits.
+    ///
+    /// # Errors
+    /// [`Error::NotGranted`] if the grants do not cover the transfer; [`Error::Busy`] if another queue has
+    /// it; or the failure of the run.
     pub fn run<'a>(&mut self, grants: impl AsRef<[Grant<'a>]>) -> Result<()> {
         let grants = grants.as_ref();
         grants.iter().try_for_each(|grant| grant.view.loan.check_not_lent(grant.view.address()))?;
@@ -150,6 +160,10 @@ impl Prepared {
 
 impl<'a> Queue<'a> {
     /// Queues a run of a prepared transfer. Until this queue's scope ends, no other queue can run it.
+    ///
+    /// # Errors
+    /// [`Error::NotGranted`] if the grants do not cover the transfer; [`Error::Busy`] if another queue has
+    /// it; or the failure of the run.
     pub fn run(&self, prepared: &Prepared, grants: impl IntoIterator<Item = Grant<'a>>) -> Result<()> {
         let grants = &grants.into_iter().collect::<Vec<_>>();
         grants.iter().try_for_each(|grant| self.accept(grant.view.loan, grant.view.address()))?;

@@ -165,6 +165,9 @@ impl<'a> Queue<'a> {
     }
 
     /// Another queue in the same scope, whose work runs beside this one's.
+    ///
+    /// # Errors
+    /// If the driver cannot make another stream.
     pub fn fork(&self) -> Result<&Self> {
         let last = self.onwards().last().unwrap_or(self);
         let fork = Box::new(self.sibling()?);
@@ -186,6 +189,10 @@ impl<'a> Queue<'a> {
 
     /// Passes the whole loan that `view` is part of to another queue of this scope. That queue's later
     /// steps wait for this one's earlier steps.
+    ///
+    /// # Errors
+    /// [`Error::NotLent`](crate::Error::NotLent) unless this queue holds the loan and `to` is of this scope;
+    /// or either queue's failure.
     pub fn hand_over<T: Pod>(&self, view: Shared<'a, T>, to: &Self) -> Result<()> {
         self.accept(view.raw.loan, view.raw.address())?;
         if !Arc::ptr_eq(&to.scope, &self.scope) {
@@ -198,6 +205,10 @@ impl<'a> Queue<'a> {
 
     /// Waits for this queue, and then gives `work` the elements of a contiguous lent view of host memory.
     /// Meanwhile no queue accepts any part of that loan.
+    ///
+    /// # Errors
+    /// [`Error::NotLent`](crate::Error::NotLent) unless this queue holds the loan; if the view is not
+    /// contiguous host memory; or as [`wait`](Self::wait).
     pub fn with_host<T: Pod, R>(&self, view: Shared<'a, T>, work: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         self.accept(view.raw.loan, view.raw.address())?;
         let elements = view.raw.host_slice()?;
@@ -210,11 +221,18 @@ impl<'a> Queue<'a> {
     }
 
     /// Queues a copy by the best route, and returns at once.
+    ///
+    /// # Errors
+    /// The refusals of [`Ferry::copy`]; [`Error::NotLent`](crate::Error::NotLent) for a shared view that this
+    /// queue does not hold; or the queue's earlier failure.
     pub fn copy<T: Pod>(&self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         self.copy_with(src, dst, Options::default()).map(drop)
     }
 
     /// Queues a copy with a chosen [`Route`], [`Goal`](crate::Goal) or [`Options`], and returns its route.
+    ///
+    /// # Errors
+    /// As [`copy`](Self::copy); and [`Error::Route`](crate::Error::Route) if the route cannot make the copy.
     pub fn copy_with<T: Pod>(
         &self,
         src: impl Source<'a, T>,
@@ -274,16 +292,25 @@ impl<'a> Queue<'a> {
     }
 
     /// Marks the end of what is queued so far.
+    ///
+    /// # Errors
+    /// The queue's failure, if it has had one.
     pub fn record(&self) -> Result<Event> {
         self.executor().record()
     }
 
     /// Makes later steps wait for an event of any queue.
+    ///
+    /// # Errors
+    /// This queue's failure, or one that the event's queue had before the event.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.executor().follow(event)
     }
 
     /// Waits for everything in this queue.
+    ///
+    /// # Errors
+    /// The first step that failed.
     pub fn wait(&self) -> Result<()> {
         self.executor().wait()
     }

@@ -89,6 +89,9 @@ impl Flag {
 
     /// The kernel's end.
     ///
+    /// # Errors
+    /// [`Error::ForeignMemory`] if the queue is another device's.
+    ///
     /// # Safety
     /// Only kernels launched in this queue's scope use the result.
     pub unsafe fn arg(&self, queue: &Queue<'_>) -> Result<gpu::Flag> {
@@ -140,6 +143,9 @@ impl Ring {
 
     /// The kernel's end.
     ///
+    /// # Errors
+    /// [`Error::ForeignMemory`] if the queue is another device's.
+    ///
     /// # Safety
     /// Only kernels launched in this queue's scope use the result.
     pub unsafe fn arg(&self, queue: &Queue<'_>) -> Result<gpu::Ring> {
@@ -148,6 +154,9 @@ impl Ring {
     }
 
     /// Sends the next message, spinning while the ring is full.
+    ///
+    /// # Errors
+    /// As [`Flag::wait`].
     pub fn send(&mut self, message: Message, timeout: Duration) -> Result<()> {
         self.mailbox
             .wait("room in a ring", timeout, || self.on_host.try_send(self.next, message).then_some(()))
@@ -155,6 +164,9 @@ impl Ring {
     }
 
     /// Spins until the next message arrives.
+    ///
+    /// # Errors
+    /// As [`Flag::wait`].
     pub fn receive(&mut self, timeout: Duration) -> Result<Message> {
         self.mailbox
             .wait("the arrival of a message", timeout, || self.on_host.try_receive(self.next))
@@ -173,26 +185,31 @@ impl Drop for Stop<'_> {
 
 impl Ferry {
     /// A new flag.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`].
     pub fn flag(&self) -> Result<Flag> {
         Mailbox::new(self, size_of::<u64>()).map(Flag)
     }
 
     /// A new ring with room for at least `slots` messages.
+    ///
+    /// # Errors
+    /// [`Error::Limit`] unless there are 1 to 2^20 slots; or [`Error::OutOfMemory`].
     pub fn ring(&self, slots: usize) -> Result<Ring> {
         Error::limit("the number of slots", slots, 1, MOST_SLOTS)?;
         let slots = slots.next_power_of_two();
         let mailbox = Mailbox::new(self, gpu::Ring::bytes(slots))?;
         // SAFETY: the block starts as zeros, has no other use, and lives as long as the host's end.
-        Ok(Ring {
-            on_host: unsafe { gpu::Ring::from_raw(mailbox.block.address(), slots) },
-            mailbox,
-            slots,
-            next: 0,
-        })
+        let on_host = unsafe { gpu::Ring::from_raw(mailbox.block.address(), slots) };
+        Ok(Ring { mailbox, slots, on_host, next: 0 })
     }
 
     /// Runs `work` while a spinning thread makes the DMA transfers that kernels request through the port.
     /// The port is valid until `work` returns, so put the scope that launches them inside it.
+    ///
+    /// # Errors
+    /// The failure of a requested transfer, or else that of `work`.
     pub fn serve_dma<R>(&self, work: impl FnOnce(gpu::DmaPort) -> Result<R>) -> Result<R> {
         let (requests, completed, tickets) =
             (self.ring(DMA_SLOTS)?, self.flag()?, self.resources().zeroed(Memory::Device, 8)?);

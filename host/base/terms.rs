@@ -68,9 +68,12 @@ impl Route {
     pub const ALL: [Self; 7] =
         [Self::Auto, Self::Dma, Self::Kernel, Self::Pack, Self::Staged, Self::Resident, Self::Cpu];
 
+    /// Their names, in the same order.
+    pub const NAMES: [&'static str; 7] = ["auto", "dma", "kernel", "pack", "staged", "resident", "cpu"];
+
     /// The name that the command uses.
     pub fn name(self) -> &'static str {
-        ["auto", "dma", "kernel", "pack", "staged", "resident", "cpu"][self as usize]
+        Self::NAMES[self as usize]
     }
 }
 
@@ -84,7 +87,7 @@ impl FromStr for Route {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let unknown = || format!("`{name}` is not one of {}", Self::ALL.map(Self::name).join(", "));
+        let unknown = || format!("`{name}` is not one of {}", Self::NAMES.join(", "));
         Self::ALL.into_iter().find(|route| route.name().eq_ignore_ascii_case(name)).ok_or_else(unknown)
     }
 }

@@ -12,9 +12,11 @@ use std::path::PathBuf;
 #[derive(Parser)]
 #[command(name = "cuferry", version)]
 pub struct Cli {
-    /// A GPU's number, or `cpu` for the CPU back end [default: 0, or `cpu` in a build without CUDA]
+    /// A GPU's number, or `cpu` for the CPU back end [default: 0, or `cpu` on a machine with no driver]
     #[arg(long, global = true, value_parser = device)]
     pub device: Option<Device>,
+    #[command(flatten)]
+    pub output: Output,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -38,19 +40,19 @@ pub enum Command {
     /// Checks and times every route
     Bench {
         #[command(flatten)]
-        run: Run,
+        run: RunOptions,
         /// How long to time each route of each case, in milliseconds
         #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=60_000))]
         millis: u64,
     },
     /// Runs every route once and checks every byte
-    Check(Run),
+    Check(RunOptions),
     /// Predicts each route's time and says which `auto` takes; needs no GPU
     Explain {
         #[command(flatten)]
         cases: Cases,
         #[command(flatten)]
-        tuning: Tuning,
+        routing: Routing,
     },
     /// Lists the names of the cases
     List(Cases),
@@ -74,14 +76,14 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunOptions {
     #[command(flatten)]
     pub cases: Cases,
     /// Runs only these routes or methods
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     pub routes: Vec<String>,
     #[command(flatten)]
-    pub tuning: Tuning,
+    pub routing: Routing,
     #[command(flatten)]
     pub output: Output,
 }
@@ -149,7 +151,7 @@ enum Aim {
 
 #[derive(Args)]
 #[command(next_help_heading = "Routing")]
-pub struct Tuning {
+pub struct Routing {
     /// What `auto` aims for
     #[arg(long, default_value = "balanced", ignore_case = true)]
     goal: Aim,
@@ -158,14 +160,14 @@ pub struct Tuning {
     sms: Option<NonZeroU32>,
 }
 
-impl Tuning {
+impl Routing {
     pub fn options(&self) -> Options {
         let goal = [Goal::Balanced, Goal::Latency, Goal::Quiet][self.goal as usize];
         Options { goal, multiprocessors: self.sms, ..Options::default() }
     }
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Output (a table by default)")]
 pub struct Output {
     /// Prints JSON

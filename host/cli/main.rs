@@ -1,16 +1,18 @@
 //! The `cuferry` command: arguments in, text out. The work is the library's.
 
 mod args;
+mod output;
 mod page;
 mod spreadsheet;
 mod table;
 
-use args::{Cases, Cli, Command, Device, Output, Run};
+use args::{Cases, Cli, Command, Device, Output, RunOptions};
 use clap::{CommandFactory, Parser};
-use cuferry::harness::{self, Entry, Report, Runner, Shape, suite};
-use cuferry::{Ferry, Options, Profile};
+use cuferry::harness::{self, Entry, Report, Row, Runner, Shape, suite};
+use cuferry::{Ferry, Options, Profile, Route};
+use output::{note, print};
 use std::error::Error;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,73 +20,69 @@ use std::time::Duration;
 type Status = Result<bool, Box<dyn Error>>;
 
 fn main() -> ExitCode {
-    match run(Cli::parse(), &mut io::stdout().lock()) {
+    match run(Cli::parse()) {
         Ok(right) => ExitCode::from(u8::from(!right)),
-        // A reader such as `head` has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
-            eprintln!("error: {error}");
+            note(format_args!("error: {error}\n"));
             ExitCode::from(2)
         }
     }
 }
 
-fn run(Cli { device, command }: Cli, out: &mut impl Write) -> Status {
-    match command {
-        None => {
-            let runner = Runner { budget: Some(Duration::from_millis(40)), ..Runner::default() };
-            print(&measure(&open(device)?, &runner, &suite::short()), &Output::default(), out)
+fn run(Cli { device, output, command }: Cli) -> Status {
+    let Some(command) = command else {
+        output.check(None)?;
+        let runner = Runner { budget: Some(Duration::from_millis(40)), ..Runner::default() };
+        return show(&measure(&open(device)?, &runner, &suite::short())?, &output);
+    };
+    if output != Output::default() {
+        return Err("`--json`, `--csv` and `--html` go after the command's name".into());
+    }
+    let text = match command {
+        Command::Bench { run, millis } => {
+            return run_cases(device, &run, Some(Duration::from_millis(millis)));
         }
-        Some(Command::Bench { run, millis }) => {
-            run_cases(device, &run, Some(Duration::from_millis(millis)), out)
+        Command::Check(run) => return run_cases(device, &run, None),
+        Command::Explain { cases, routing } => return explain(device, &entries(&cases)?, routing.options()),
+        Command::Report { file, output } => {
+            output.check(Some(&file))?;
+            return show(&Report::read(&file)?, &output);
         }
-        Some(Command::Check(run)) => run_cases(device, &run, None, out),
-        Some(Command::Explain { cases, tuning }) => explain(device, &entries(&cases)?, tuning.options(), out),
-        Some(Command::List(cases)) => Ok(entries(&cases)?
-            .iter()
-            .try_for_each(|entry| writeln!(out, "{}", table::plain(&entry.name)))
-            .map(|()| true)?),
-        Some(Command::Report { file, output }) => print(&Report::read(&file)?, &output, out),
-        Some(Command::Calibrate) => calibrate(&open(device)?, out),
-        Some(Command::Info { json }) => {
-            let ferry = open(device)?;
-            writeln!(
-                out,
-                "{}",
-                if json { serde_json::to_string_pretty(ferry.info())? } else { table::info(&ferry) }
-            )?;
-            Ok(true)
+        Command::List(cases) => {
+            entries(&cases)?.iter().map(|entry| table::plain(&entry.name) + "\n").collect()
         }
-        Some(Command::Completions { shell }) => {
+        Command::Calibrate => calibrate(&open(device)?)?,
+        Command::Info { json: true } => serde_json::to_string_pretty(open(device)?.info())? + "\n",
+        Command::Info { json: false } => table::info(&open(device)?) + "\n",
+        Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cuferry", &mut script);
-            Ok(out.write_all(&script).map(|()| true)?)
+            String::from_utf8(script)?
         }
-    }
+    };
+    Ok(print(text).map(|()| true)?)
 }
 
-fn open(device: Option<Device>) -> cuferry::Result<Ferry> {
+fn open(device: Option<Device>) -> Result<Ferry, String> {
     let ferry = match device {
         Some(Device::Cpu) => Ferry::cpu(),
-        Some(Device::Gpu(ordinal)) => Ferry::cuda(ordinal)?,
-        None => Ferry::for_this_build()?,
+        Some(Device::Gpu(ordinal)) => Ferry::cuda(ordinal).map_err(|error| error.to_string())?,
+        None => {
+            Ferry::for_this_build().map_err(|error| format!("{error}. `--device cpu` runs without a GPU"))?
+        }
     };
-    let has_driver = ["/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"]
-        .iter()
-        .any(|path| std::path::Path::new(path).exists());
-    if !cfg!(feature = "cuda") && device.is_none() && has_driver {
-        eprintln!(
-            "note: this machine has an NVIDIA driver, but this build has no CUDA. Rebuild with `--features cuda` to use the GPU."
-        );
+    if device.is_none() && !ferry.info().is_gpu {
+        let cause = if cfg!(feature = "cuda") {
+            "there is no NVIDIA driver"
+        } else {
+            "this build lacks the feature `cuda`"
+        };
+        note(format_args!("note: {cause}, so this runs on the CPU back end.\n"));
     }
     if let Some(fault) = ferry.profile_fault() {
-        eprintln!("warning: {fault}. Using the built-in profile; `cuferry calibrate` replaces the file.");
+        note(format_args!(
+            "warning: {fault}. Using the built-in profile; `cuferry calibrate` replaces the file.\n"
+        ));
     }
     Ok(ferry)
 }
@@ -121,92 +119,68 @@ fn entries(cases: &Cases) -> Result<Vec<Entry>, Box<dyn Error>> {
     Ok(entries)
 }
 
-fn run_cases(device: Option<Device>, run: &Run, budget: Option<Duration>, out: &mut impl Write) -> Status {
+fn run_cases(device: Option<Device>, run: &RunOptions, budget: Option<Duration>) -> Status {
     let entries = entries(&run.cases)?;
-    if let Some(path) = &run.output.html {
-        // Finds a bad path now rather than after minutes of timing.
-        std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+    let is_known =
+        |name: &&String| name.parse::<Route>().is_ok() || entries.iter().any(|entry| entry.has_method(name));
+    if let Some(name) = run.routes.iter().find(|name| !is_known(name)) {
+        let routes = Route::NAMES.join(", ");
+        return Err(
+            format!("no selected case has a route or method `{name}`; the routes are {routes}").into()
+        );
     }
-    let report = measure(
-        &open(device)?,
-        &Runner { budget, only: run.routes.clone(), options: run.tuning.options() },
-        &entries,
-    );
-    let ran = |name: &str| {
-        report.cases.iter().any(|row| {
-            row.error.is_some() || row.routes.iter().any(|outcome| outcome.route.eq_ignore_ascii_case(name))
-        })
-    };
-    match run.routes.iter().find(|name| !ran(name) && name.parse::<cuferry::Route>().is_err()) {
-        Some(name) => Err(format!("no selected case has a route or method `{name}`").into()),
-        None => print(&report, &run.output, out),
-    }
+    run.output.check(run.cases.file.as_deref())?;
+    let runner = Runner { budget, only: run.routes.clone(), options: run.routing.options() };
+    show(&measure(&open(device)?, &runner, &entries)?, &run.output)
 }
 
-fn measure(ferry: &Ferry, runner: &Runner, entries: &[Entry]) -> Report {
-    let (mut report, terminal) = (Report::new(ferry), io::stderr().is_terminal());
+fn measure(ferry: &Ferry, runner: &Runner, entries: &[Entry]) -> Result<Report, String> {
+    // The threads that fill and compare memory start now, before a large case can leave no room for them.
+    rayon::ThreadPoolBuilder::new()
+        .build_global()
+        .map_err(|error| format!("cannot start threads: {error}"))?;
+    let mut report = Report::new(ferry);
+    let (start, end) = if io::stderr().is_terminal() { ("\r\x1b[K", "") } else { ("", "\n") };
     for (number, entry) in entries.iter().enumerate() {
-        let progress = format!("[{}/{}] {}", number + 1, entries.len(), table::plain(&entry.name));
-        if terminal {
-            eprint!("\r\x1b[K{progress}")
-        } else {
-            eprintln!("{progress}")
-        }
+        note(format_args!("{start}[{}/{}] {}{end}", number + 1, entries.len(), table::plain(&entry.name)));
         report.cases.push(runner.run(ferry, entry));
     }
-    if terminal {
-        eprint!("\r\x1b[K");
-    }
-    report
+    note(start);
+    Ok(report)
 }
 
-fn print(report: &Report, output: &Output, out: &mut impl Write) -> Status {
-    if let Some(path) = &output.html {
-        std::fs::write(path, page::render(report)?)
-            .map_err(|error| format!("{}: {error}", path.display()))?;
-    }
-    let text = match output {
-        Output { json: true, .. } => serde_json::to_string_pretty(report)? + "\n",
-        Output { csv: true, .. } => spreadsheet::results(report)?,
-        _ => table::results(report),
-    };
-    out.write_all(text.as_bytes())?;
-    Ok(report.cases.iter().all(harness::Row::is_right))
+fn show(report: &Report, output: &Output) -> Status {
+    output.write(report).map(|()| report.cases.iter().all(Row::is_right))
 }
 
-fn explain(device: Option<Device>, entries: &[Entry], options: Options, out: &mut impl Write) -> Status {
-    let profile = match open(device) {
-        Ok(ferry) if ferry.info().is_gpu || device.is_some() => ferry.profile().clone(),
-        Err(error) if device.is_some() => return Err(error.into()),
-        _ => Profile::default(),
+fn explain(device: Option<Device>, entries: &[Entry], options: Options) -> Status {
+    let profile = match (device.is_some() || Ferry::has_driver()).then(|| open(device)) {
+        Some(Ok(ferry)) => ferry.profile().clone(),
+        Some(Err(error)) if device.is_some() => return Err(error.into()),
+        Some(Err(error)) => {
+            note(format_args!("warning: {error}.\n"));
+            Profile::default()
+        }
+        None => Profile::default(),
     };
-    writeln!(
-        out,
-        "A prediction for {}, not a measurement. Profile: {}.",
+    print(format_args!(
+        "A prediction for {}, not a measurement. Profile: {}.\n",
         profile.machine.device, profile.origin
-    )?;
+    ))?;
     let mut right = true;
     for case in entries.iter().filter_map(|entry| entry.case.as_ref()) {
         let explanation = case.explain(&profile, options).inspect_err(|_| right = false);
-        writeln!(
-            out,
-            "\n{}\n{}",
-            table::plain(&case.name),
-            explanation.map_or_else(|error| format!("refused: {error}"), |explained| explained.to_string())
-        )?;
+        let text =
+            explanation.map_or_else(|error| format!("refused: {error}"), |explained| explained.to_string());
+        print(format_args!("\n{}\n{text}\n", table::plain(&case.name)))?;
     }
     Ok(right)
 }
 
-fn calibrate(ferry: &Ferry, out: &mut impl Write) -> Status {
+fn calibrate(ferry: &Ferry) -> Result<String, Box<dyn Error>> {
     let path = Profile::path(ferry.info()).ok_or("this user has no cache folder; set CUFERRY_CACHE_DIR")?;
-    eprintln!("Measuring {}...", ferry.info().name);
+    note(format_args!("Measuring {}...\n", ferry.info().name));
     let profile = harness::calibrate(ferry)?;
     profile.save(&path)?;
-    writeln!(out, "{}\nStored in {}", table::profile(&profile), path.display())?;
-    Ok(true)
+    Ok(format!("{}\nStored in {}\n", table::profile(&profile), path.display()))
 }

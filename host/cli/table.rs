@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use cuferry::harness::{Outcome, Report, Row};
-use cuferry::{DeviceInfo, Ferry, Profile};
+use cuferry::{Basis, DeviceInfo, Ferry, Profile};
 
 /// A user's text with no control characters, which a terminal would obey.
 pub fn plain(text: &str) -> String {
@@ -84,6 +84,11 @@ pub fn results(report: &Report) -> String {
                     .map(|wrong| plain(&format!("{} by {}: {wrong}", row.name, outcome.route)) + "\n"),
             );
         }
+        // Only a route that applies has a prediction.
+        for outcome in row.routes.iter().filter(|outcome| outcome.predicted_us.is_some()) {
+            let line = |why| plain(&format!("{} by {} was skipped: {why}", row.name, outcome.route)) + "\n";
+            faults.extend(outcome.skipped.iter().map(line));
+        }
         faults.extend(
             row.error.iter().map(|error| plain(&format!("{} was refused: {error}", row.name)) + "\n"),
         );
@@ -100,10 +105,15 @@ pub fn results(report: &Report) -> String {
 /// What a device has and can do, by name.
 pub fn facts(info: &DeviceInfo) -> impl Iterator<Item = (&'static str, String)> {
     let yes = |able: bool| if able { "yes" } else { "no" }.to_string();
+    let rate = |rate: Option<f64>| rate.map_or("unknown".into(), |rate| format!("{rate:.0} GB/s"));
     let card = [
         ("multiprocessors", info.multiprocessors.to_string()),
         ("memory", format!("{} MiB", info.memory >> 20)),
         ("shared memory for a block", format!("{} KiB", info.shared_memory >> 10)),
+        ("the memory's peak rate", rate(info.memory_gb_per_s)),
+        ("the link's peak rate", rate(info.link_gb_per_s)),
+        ("integrated", yes(info.integrated)),
+        ("coherent with the host", yes(info.coherent)),
         ("copy engines", info.copy_engines.to_string()),
         ("PCI address", info.pci.clone().unwrap_or_default()),
         ("NUMA node", info.numa_node.map_or("none".into(), |node| node.to_string())),
@@ -137,7 +147,7 @@ pub fn info(ferry: &Ferry) -> String {
     format!("{}\n{}", heading(info), aligned(facts.map(|(name, value)| vec![name.into(), value]), &[]))
 }
 
-pub fn profile(Profile { dma, kernel, cpu, machine, .. }: &Profile) -> String {
+pub fn profile(Profile { dma, kernel, cpu, machine, tuning, .. }: &Profile) -> String {
     let header =
         ["", "DMA us", "DMA GB/s", "pageable GB/s", "kernel us", "kernel GB/s"].map(String::from).to_vec();
     let ways = [
@@ -151,8 +161,11 @@ pub fn profile(Profile { dma, kernel, cpu, machine, .. }: &Profile) -> String {
         [name.to_string()].into_iter().chain(numbers.map(|number| format!("{number:.1}"))).collect()
     });
     let table = aligned([header].into_iter().chain(ways), &[1, 2, 3, 4, 5]);
+    let measured = tuning.settings().filter(|setting| setting.basis == Basis::Calibrated);
+    let settings =
+        aligned(measured.map(|setting| vec![setting.name.into(), format!("{:.4}", setting.value)]), &[1]);
     format!(
-        "{}\n{table}\nCPU threads: {:.1} GB/s for one, {:.1} GB/s for {}",
+        "{}\n{table}\nCPU threads: {:.1} GB/s for one, {:.1} GB/s for {}\n{settings}",
         machine.device, cpu.thread_gb_per_s, cpu.total_gb_per_s, machine.threads
     )
 }

@@ -151,8 +151,8 @@ fn plane(
 /// As [`each_run`].
 #[inline(always)]
 unsafe fn each_picked_run(transfer: &Transfer, tuning: &Tuning, copy: impl Fn(usize, usize)) {
-    // SAFETY: the caller's lists are checked and alive, and each position is on axis 0.
     let at = |end: End, position| {
+        // SAFETY: the caller's lists are checked and alive, and each position is on axis 0.
         transfer.sides[end].address.wrapping_add_signed(unsafe { transfer.offset(0, end, position) })
     };
     let scattered = if transfer.sides[End::Src].pick.is_some() { End::Src } else { End::Dst };

@@ -1,12 +1,11 @@
-//! The case file format.
+//! One case: a copy to check or time, as a case file describes it.
 
 use super::pattern::MARGIN;
 use crate::{Error, Explanation, Layout, MAX_RANK, Memory, Options, Outline, Profile, Result};
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
-use std::path::Path;
 
-/// Eight sets of this many rows take a few GiB.
+/// Two sets of this many rows take half a GiB.
 const MOST_RANDOM_ROWS: usize = 1 << 26;
 /// No machine has more memory.
 const LARGEST_ALLOCATION: usize = 1 << 48;
@@ -205,31 +204,18 @@ impl Case {
     }
 
     /// Predicts the copy from a profile, with no device and no memory.
+    ///
+    /// # Errors
+    /// If the case is not a valid copy, or the options' route cannot make it.
     pub fn explain(&self, profile: &Profile, options: Options) -> Result<Explanation> {
         let Geometry { memory, layouts, in_place, .. } = self.geometry()?;
         let [src, dst] = [(0, &self.src), (1, &self.dst)].map(|(end, side)| Outline {
             memory: memory[end],
             layout: layouts[end],
             picked: side.rows.map(|_| self.shape[0]),
-            sorted: side.index == Some(Picked::Random),
-            unchecked: false,
+            sorted: false,
+            unchecked: side.index == Some(Picked::Random) && memory[end] != Memory::Pageable,
         });
         profile.explain(src, dst, in_place, options)
     }
-}
-
-/// Parses a case file. An error gives the line and column.
-pub fn parse_cases(text: &str) -> Result<Vec<Case>, toml::de::Error> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct File {
-        case: Vec<Case>,
-    }
-    toml::from_str::<File>(text).map(|file| file.case)
-}
-
-/// Reads a case file of up to 64 MiB.
-pub fn read_cases(path: &Path) -> Result<Vec<Case>> {
-    parse_cases(&crate::base::files::read_text(path)?)
-        .map_err(|error| Error::file(path, error.to_string().trim_end()))
 }

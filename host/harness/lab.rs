@@ -62,6 +62,9 @@ impl Lab {
 
     /// Queues a kernel that copies in the given style.
     ///
+    /// # Errors
+    /// As [`Queue::arg`] and [`Queue::launch`].
+    ///
     /// # Safety
     /// The views are contiguous, equally long and apart, and blocks are whole warps.
     pub unsafe fn copy<'a>(
@@ -88,6 +91,9 @@ impl Lab {
 
     /// Queues a kernel that asks the host for a copy, and sets `done` to 1 once the bytes have arrived.
     ///
+    /// # Errors
+    /// As [`Queue::arg`] and [`Queue::launch`].
+    ///
     /// # Safety
     /// The views are contiguous and apart, and the port is served until the scope ends.
     pub unsafe fn request<'a>(
@@ -106,6 +112,9 @@ impl Lab {
 
     /// Queues a kernel with a block for each of `sums`, which add up to the wrapping sum of the `u32`s in
     /// `src`. With `chunk`, the blocks read through a [`Reader`] in chunks of that many bytes.
+    ///
+    /// # Errors
+    /// As [`Queue::arg`] and [`Queue::launch`].
     ///
     /// # Safety
     /// `src` is contiguous and apart from `sums`, and blocks are whole warps. `chunk` is a multiple of 16
@@ -130,6 +139,9 @@ impl Lab {
     }
 
     /// Queues a kernel that waits until `release` is raised, or for `longest`.
+    ///
+    /// # Errors
+    /// As [`Queue::arg`] and [`Queue::launch`].
     pub fn hold(&self, queue: &Queue<'_>, release: &Flag, longest: Duration) -> Result<()> {
         // SAFETY: the kernel only reads the flag.
         unsafe {

@@ -11,10 +11,13 @@
 
 mod calibrate;
 mod case;
+mod case_file;
+mod experiment;
 mod experiments;
 mod lab;
 mod notation;
 mod pattern;
+mod picks;
 mod results;
 mod runner;
 pub mod suite;
@@ -22,10 +25,12 @@ mod timing;
 mod trial;
 
 pub use calibrate::calibrate;
-pub use case::{Case, Location, Picked, SideSpec, parse_cases, read_cases};
+pub use case::{Case, Location, Picked, SideSpec};
+pub use case_file::{parse_cases, read_cases};
+pub use experiment::{Check, Driver, Experiment};
 pub use lab::{Lab, Style};
 pub use notation::{Shape, dtype_size};
 pub use pattern::fill_pattern;
 pub use results::{Outcome, Point, Report, Row};
-pub use runner::{Check, Driver, Entry, Experiment, Runner};
+pub use runner::{Entry, Runner};
 pub use timing::{Timing, time};

@@ -1,9 +1,12 @@
 //! One case from a shape and a slice in NumPy's notation.
 
-use super::{Case, SideSpec};
+use super::case::{Case, SideSpec};
 use crate::{Layout, Memory};
 
 /// The bytes in an element of a type such as `f32`, `bf16`, `uint8` or `complex64`.
+///
+/// # Errors
+/// A message, if the name is no such type.
 pub fn dtype_size(name: &str) -> Result<usize, String> {
     const FAMILIES: [&str; 10] = ["u", "i", "f", "bf", "c", "uint", "int", "float", "bfloat", "complex"];
     let name = name.trim().to_ascii_lowercase();
@@ -88,6 +91,9 @@ fn slice(mut layout: Layout, text: &str) -> Result<Layout, String> {
 
 impl Shape {
     /// The case, or what is wrong with the description.
+    ///
+    /// # Errors
+    /// A message that says what is wrong with the shape, slice or order.
     pub fn case(&self) -> Result<Case, String> {
         let whole = Layout::dense(&self.shape, self.elem).map_err(|error| error.to_string())?;
         let part = self.slice.as_ref().map_or(Ok(whole), |text| slice(whole, text))?;

@@ -1,6 +1,6 @@
 //! The bytes that a source holds, and a plain reference for what a copy should leave.
 
-use super::Check;
+use super::experiment::Check;
 use crate::{Buffer, Ferry, Layout, Memory, Result, Route, Strided};
 use rayon::prelude::*;
 
@@ -109,38 +109,55 @@ pub fn compare(ferry: &Ferry, buffer: &Buffer<u8>, expected: &[u8]) -> Result<Ch
     Ok(Check { crc32: crc.finalize(), wrong })
 }
 
-/// One side of the reference copy: a layout of bytes, and the rows that it picks.
-pub type Side<'a> = (&'a Layout, Option<&'a [i64]>);
+/// How many rows a copy picks, and the row that each end, 0 or 1, has at each position.
+pub type PickedRows<'a> = (usize, &'a dyn Fn(usize, usize) -> i64);
 
-/// Writes into `after` what copying from a source that holds the pattern leaves there. It shares no code
-/// with the routes: it visits each element, or each row that is contiguous on both sides.
-pub fn reference(after: &mut [u8], src: Side<'_>, dst: Side<'_>) {
-    let mut shape = src.0.shape().to_vec();
-    if let Some(picked) = src.1 {
-        shape[0] = picked.len();
+/// Writes into `after` what copying between two layouts of bytes leaves there, if the source holds the
+/// pattern. It shares no code with the routes: it visits each element, or each row that is contiguous on both
+/// sides.
+pub fn reference(after: &mut [u8], layouts: &[Layout; 2], picked: Option<PickedRows<'_>>) {
+    let mut shape = layouts[0].shape().to_vec();
+    if let Some((count, _)) = picked {
+        shape[0] = count;
     }
-    let (mut run, fixed) = (1, usize::from(src.1.or(dst.1).is_some()));
+    if shape.contains(&0) {
+        return;
+    }
+    let (mut run, fixed) = (1, usize::from(picked.is_some()));
     while shape.len() > fixed
-        && [src.0, dst.0].iter().all(|layout| layout.strides()[shape.len() - 1] == run as isize)
+        && layouts.iter().all(|layout| layout.strides()[shape.len() - 1] == run as isize)
     {
         run *= shape.pop().expect("the shape is not empty");
     }
-    if run > 0 {
-        visit(after, &shape, 0, run, [src, dst], [src.0.offset(), dst.0.offset()]);
-    }
+    Reference { after, layouts, picked, shape: &shape, run }.visit(0, layouts.map(|layout| layout.offset()));
 }
 
-fn visit(after: &mut [u8], shape: &[usize], axis: usize, run: usize, sides: [Side<'_>; 2], at: [usize; 2]) {
-    let Some(&extent) = shape.get(axis) else { return fill_pattern(&mut after[at[1]..at[1] + run], at[0]) };
-    let strides = sides.map(|side| side.0.strides()[axis]);
-    for step in (0..extent).take_while(|_| !shape.contains(&0)) {
-        let row =
-            |end: usize| sides[end].1.filter(|_| axis == 0).map_or(step as isize, |rows| rows[step] as isize);
-        let at = [0, 1].map(|end| at[end].wrapping_add_signed(row(end) * strides[end]));
-        match (axis + 1 == shape.len(), run) {
-            (true, 1) => after[at[1]] = word(at[0] / 8)[at[0] % 8],
-            (true, _) => fill_pattern(&mut after[at[1]..at[1] + run], at[0]),
-            _ => visit(after, shape, axis + 1, run, sides, at),
+struct Reference<'a> {
+    after: &'a mut [u8],
+    layouts: &'a [Layout; 2],
+    picked: Option<PickedRows<'a>>,
+    shape: &'a [usize],
+    run: usize,
+}
+
+impl Reference<'_> {
+    /// Copies all that lies along the axes from `axis` on, starting at these two positions.
+    fn visit(&mut self, axis: usize, at: [usize; 2]) {
+        let Some(&extent) = self.shape.get(axis) else { return self.copy_run(at) };
+        let (strides, picked) =
+            (self.layouts.each_ref().map(|layout| layout.strides()[axis]), self.picked.filter(|_| axis == 0));
+        for step in 0..extent {
+            let row = |end: usize| picked.map_or(step as isize, |(_, row)| row(end, step) as isize);
+            let at = [0, 1].map(|end| at[end].wrapping_add_signed(row(end) * strides[end]));
+            if axis + 1 == self.shape.len() { self.copy_run(at) } else { self.visit(axis + 1, at) }
+        }
+    }
+
+    #[inline]
+    fn copy_run(&mut self, [from, to]: [usize; 2]) {
+        match self.run {
+            1 => self.after[to] = word(from / 8)[from % 8],
+            run => fill_pattern(&mut self.after[to..to + run], from),
         }
     }
 }

@@ -139,6 +139,9 @@ impl Report {
     }
 
     /// Reads what `--json` printed.
+    ///
+    /// # Errors
+    /// [`Error::File`](crate::Error::File) if it cannot be read, is damaged or is of a later version.
     pub fn read(path: &Path) -> Result<Self> {
         crate::base::files::read_versioned(path, "report", Self::VERSION)
     }

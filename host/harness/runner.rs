@@ -1,46 +1,15 @@
 //! Verifies and times each method of an experiment.
 
-use super::trial::Trial;
-use super::{Case, Outcome, Point, Row, time};
+use super::case::Case;
+use super::experiment::{Check, Experiment, Listed};
+use super::results::{Outcome, Point, Row};
+use super::timing::time;
+use super::trial::{BY_ROWS, Trial};
 use crate::{Error, Ferry, Options, Result};
 use std::time::Duration;
 
-/// What a method left behind.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Check {
-    /// zlib's CRC-32 of the destination.
-    pub crc32: u32,
-    /// The first thing that is wrong with it.
-    pub wrong: Option<String>,
-}
-
-/// Gets a call that does a method's work once and waits, and calls it as often as it likes.
-pub type Driver<'a> = &'a mut dyn FnMut(&mut dyn FnMut() -> Result<()>) -> Result<()>;
-
-/// Several methods of doing the same work, with the memory for it.
-pub trait Experiment {
-    /// The bytes that one call moves.
-    fn bytes(&self) -> usize;
-
-    /// Each method, with only what is known before it runs: whether it applies, and any prediction.
-    fn methods(&mut self, options: Options) -> Result<Vec<Outcome>>;
-
-    /// Puts the memory in its starting state.
-    fn reset(&mut self) -> Result<()>;
-
-    /// Sets a method up, outside any timing, and hands it to `driver`.
-    fn drive(&mut self, method: &str, options: Options, driver: Driver<'_>) -> Result<()>;
-
-    /// Examines the result of one call after a reset.
-    fn check(&mut self, method: &str) -> Result<Check>;
-
-    /// Runs a method once from the starting state, and examines the result.
-    fn verify(&mut self, method: &str, options: Options) -> Result<Check> {
-        self.reset()?;
-        self.drive(method, options, &mut |call| call())?;
-        self.check(method)
-    }
-}
+/// A route that is predicted to take longer is run only if it is asked for by name.
+const MOST_PREDICTED_SECONDS: f64 = 30.0;
 
 type Build = Box<dyn Fn(&Ferry) -> Result<Box<dyn Experiment>>>;
 
@@ -52,11 +21,12 @@ pub struct Entry {
     pub point: Option<Point>,
     /// The copy, if it is a single one.
     pub case: Option<Case>,
+    methods: Vec<&'static str>,
     build: Build,
 }
 
 impl Entry {
-    pub(super) fn new<E: Experiment + 'static>(
+    pub(super) fn new<E: Listed + 'static>(
         name: impl Into<String>,
         build: impl Fn(&Ferry) -> Result<E> + 'static,
     ) -> Self {
@@ -64,19 +34,28 @@ impl Entry {
             name: name.into(),
             point: None,
             case: None,
+            methods: E::METHODS.to_vec(),
             build: Box::new(move |ferry| Ok(Box::new(build(ferry)?))),
         }
     }
 
     /// A case by every route, and with `by_rows` also by one driver copy for each row.
     pub(super) fn of_case(case: Case, by_rows: bool) -> Self {
-        Self {
-            case: Some(case.clone()),
-            ..Self::new(case.name.clone(), move |ferry| Trial::new(ferry, &case, by_rows))
-        }
+        let (name, described) = (case.name.clone(), Some(case.clone()));
+        let mut entry = Self::new(name, move |ferry| Trial::new(ferry, &case, by_rows));
+        entry.methods.extend(by_rows.then_some(BY_ROWS));
+        Self { case: described, ..entry }
+    }
+
+    /// Whether it has a route or method of this name, in any letter case.
+    pub fn has_method(&self, name: &str) -> bool {
+        self.methods.iter().any(|method| method.eq_ignore_ascii_case(name))
     }
 
     /// Allocates and fills the experiment's memory.
+    ///
+    /// # Errors
+    /// If the case is not valid, or there is not enough memory.
     pub fn build(&self, ferry: &Ferry) -> Result<Box<dyn Experiment>> {
         (self.build)(ferry)
     }
@@ -94,7 +73,7 @@ impl From<Case> for Entry {
 pub struct Runner {
     /// How long to time each method, if at all.
     pub budget: Option<Duration>,
-    /// The methods to run; all if empty.
+    /// The methods to run; if empty, all but the routes that are predicted to take over 30 seconds.
     pub only: Vec<String>,
     /// The goal and multiprocessor limit for every copy.
     pub options: Options,
@@ -123,8 +102,19 @@ impl Runner {
                 self.only.is_empty() || self.only.iter().any(|only| only.eq_ignore_ascii_case(&outcome.route))
             });
             for outcome in row.routes.iter_mut().filter(|outcome| outcome.skipped.is_none()) {
+                let seconds = outcome.predicted_us.unwrap_or(0.0) / 1e6;
+                if self.only.is_empty() && seconds > MOST_PREDICTED_SECONDS {
+                    outcome.skipped =
+                        Some(format!("it is predicted to take {seconds:.0} s; name the route to run it"));
+                    continue;
+                }
                 match self.measure(&mut *experiment, outcome) {
-                    Err(error @ Error::OutOfMemory { .. }) => return Err(error),
+                    // Both are the case's fault and not the route's. Random rows are checked only as they are copied.
+                    Err(error)
+                        if matches!(error.root(), Error::OutOfMemory { .. } | Error::RowsOverlap { .. }) =>
+                    {
+                        return Err(error);
+                    }
                     Err(error) => outcome.wrong = Some(error.to_string()),
                     Ok(()) => {}
                 }

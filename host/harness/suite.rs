@@ -1,10 +1,12 @@
 //! The built-in comparisons.
 
+use super::case::{Case, SideSpec};
 use super::experiments::batches::{Pieces, log_uniform};
 use super::experiments::in_kernel::{Copies, Sum};
 use super::experiments::overlap::{CpuBeside, Disturbance, Duplex, Pipelined};
-use super::experiments::pinning::{Allocation, Reading};
-use super::{Case, Entry, Point, SideSpec};
+use super::experiments::pinning::{Pinning, Reading};
+use super::results::Point;
+use super::runner::Entry;
 use crate::Memory::{self, Device, Pageable, Pinned};
 
 const MIB: usize = 1 << 20;
@@ -119,7 +121,7 @@ pub fn full() -> Vec<Entry> {
         Entry::new("cpu-beside-pageable", |ferry| CpuBeside::new(ferry, Pageable, 256 * MIB)),
         Entry::new("kernel-beside-flat", |ferry| Disturbance::new(ferry, 256 * MIB, None)),
         Entry::new("kernel-beside-gather", |ferry| Disturbance::new(ferry, 256 * MIB, Some(4096))),
-        Entry::new("pin-and-free-1GiB", |ferry| Allocation::new(ferry, 1 << 30)),
+        Entry::new("pin-and-free-1GiB", |ferry| Pinning::new(ferry, 1 << 30)),
         Entry::new("cpu-read", |ferry| Reading::new(ferry, 256 * MIB)),
     ]);
     entries

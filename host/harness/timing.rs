@@ -20,6 +20,9 @@ pub struct Timing {
 /// Warms `call` up for a fifth of `budget`, and then times it for about `budget`.
 ///
 /// A call that alone takes four budgets is timed once.
+///
+/// # Errors
+/// The first of `call`'s.
 pub fn time(budget: Duration, mut call: impl FnMut() -> Result<()>) -> Result<Timing> {
     let mut sample = || {
         let start = Instant::now();

@@ -1,69 +1,14 @@
 //! One case's memory, and its copy by each route.
 
-use super::case::Geometry;
+use super::case::{Case, Geometry};
+use super::experiment::{Check, Driver, Experiment, Listed};
 use super::pattern::{self, Contents};
-use super::{Case, Check, Driver, Experiment, Outcome, Picked};
-use crate::{Buffer, Explanation, Ferry, IndexList, Indices, Layout, Options, Result, Route, Shared};
-use std::collections::HashMap;
+use super::picks::{RowSets, Table};
+use super::results::Outcome;
+use crate::{Buffer, Explanation, Ferry, Layout, Options, Result, Route, Shared};
 
-/// Timing rotates among sets of random rows that add up to more than any cache holds.
-const ROTATED_BYTES: usize = 512 << 20;
-/// But there are at least two sets, and no more than this many sets or indices.
-const MOST_SETS: usize = 128;
-const MOST_INDICES: usize = 1 << 23;
 /// The method that makes one driver copy for each row.
-const BY_ROWS: &str = "row-loop";
-
-/// The rows that one side picks. The first set is the one that is checked.
-enum Sets {
-    Listed(Vec<i64>),
-    Random { first: Vec<i64>, all: Vec<IndexList> },
-}
-
-impl Sets {
-    fn new(
-        ferry: &Ferry,
-        picked: &Picked,
-        count: usize,
-        rows: usize,
-        bytes: usize,
-        seed: u64,
-    ) -> Result<Self> {
-        if let Picked::Listed(list) = picked {
-            return Ok(Self::Listed(list.clone()));
-        }
-        let sets = (ROTATED_BYTES / bytes.max(1)).min(MOST_SETS).min(MOST_INDICES / count.max(1)).max(2);
-        let mut rng = fastrand::Rng::with_seed(seed);
-        // The start of a shuffle of all the rows, storing only those that moved.
-        let mut draw = || {
-            let mut moved = HashMap::with_capacity(count);
-            let mut swap = |i: usize| {
-                let (j, here) = (rng.usize(i..rows), moved.get(&i).copied().unwrap_or(i));
-                moved.insert(j, here).unwrap_or(j) as i64
-            };
-            (0..count).map(&mut swap).collect::<Vec<_>>()
-        };
-        let sets: Vec<_> = (0..sets).map(|_| draw()).collect();
-        let store =
-            |set: &Vec<i64>| match set.iter().map(|&row| u32::try_from(row)).collect::<Result<Vec<_>, _>>() {
-                Ok(narrow) => ferry.index_list(&narrow),
-                Err(_) => ferry.index_list(set),
-            };
-        Ok(Self::Random { all: sets.iter().map(store).collect::<Result<_>>()?, first: sets[0].clone() })
-    }
-
-    fn first(&self) -> &[i64] {
-        let (Self::Listed(first) | Self::Random { first, .. }) = self;
-        first
-    }
-
-    fn indices(&self, turn: usize) -> Indices<'_> {
-        match self {
-            Self::Listed(list) => list.into(),
-            Self::Random { all, .. } => (&all[turn % all.len()]).into(),
-        }
-    }
-}
+pub const BY_ROWS: &str = "row-loop";
 
 /// Calls `$ferry.$call` on two views, picking the rows of turn `$turn` where a side has sets.
 macro_rules! with_rows {
@@ -117,7 +62,7 @@ impl Memories {
 pub struct Trial {
     ferry: Ferry,
     memories: Memories,
-    sets: [Option<Sets>; 2],
+    sets: [Option<RowSets>; 2],
     expected: Vec<u8>,
     bytes: usize,
     by_rows: bool,
@@ -130,12 +75,11 @@ impl Trial {
         let Geometry { memory, layouts, bytes, in_place } = case.geometry()?;
         let src = Contents::Pattern.buffer(ferry, memory[0], bytes[0])?;
         let dst = (!in_place).then(|| Contents::Untouched.buffer(ferry, memory[1], bytes[1])).transpose()?;
-        let [from, to] = [(&case.src, 1), (&case.dst, 2)].map(|(side, seed)| {
-            side.index
-                .as_ref()
-                .zip(side.rows)
-                .map(|(picked, rows)| Sets::new(ferry, picked, case.shape[0], rows, moved, seed))
-                .transpose()
+        let [from, to] = [(0, &case.src), (1, &case.dst)].map(|(end, side)| {
+            let table =
+                |rows| Table { memory: memory[end], rows, picked_rows: case.shape[0], picked_bytes: moved };
+            let sets = |(picked, rows)| RowSets::new(ferry, picked, table(rows), 1 + end as u64);
+            side.index.as_ref().zip(side.rows).map(sets).transpose()
         });
         let memories = Memories { layouts, src, dst };
         let mut trial = Self {
@@ -150,10 +94,11 @@ impl Trial {
         trial.explain(Options::default())?;
         trial.expected =
             if in_place { Contents::Pattern } else { Contents::Untouched }.to_vec(ferry, bytes[1])?;
-        let [src, dst] = [0, 1].map(|end| (&layouts[end], trial.sets[end].as_ref().map(Sets::first)));
-
-        pattern::reference(&mut trial.expected, src, dst);
-
+        let (sets, count) =
+            (&trial.sets, case.shape.first().copied().filter(|_| trial.sets.iter().any(Option::is_some)));
+        let row =
+            |end: usize, position| sets[end].as_ref().map_or(position as i64, |sets| sets.first(position));
+        pattern::reference(&mut trial.expected, &layouts, count.map(|count| (count, &row as _)));
         Ok(trial)
     }
 
@@ -161,6 +106,10 @@ impl Trial {
         let ferry = &self.ferry;
         with_rows!(ferry.explain(self.memories.views()?, self.sets, 0, options))
     }
+}
+
+impl Listed for Trial {
+    const METHODS: &[&str] = &Route::NAMES;
 }
 
 impl Experiment for Trial {

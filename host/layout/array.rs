@@ -26,6 +26,9 @@ pub struct Layout {
 
 impl Layout {
     /// A row-major array with no gaps, of elements of `elem` bytes.
+    ///
+    /// # Errors
+    /// If there are more than 16 axes or `isize::MAX` bytes, or the elements are empty.
     pub fn dense(shape: &[usize], elem: usize) -> Result<Self> {
         let rank = shape.len();
         if rank > MAX_RANK {
@@ -48,6 +51,10 @@ impl Layout {
     }
 
     /// An array whose element `[0, 0, ..]` is `offset` bytes into an allocation of `bytes` bytes.
+    ///
+    /// # Errors
+    /// As [`dense`](Self::dense); and unless there is a stride for each axis, and every element lies within
+    /// the allocation.
     pub fn strided(
         offset: usize,
         shape: &[usize],
@@ -143,6 +150,9 @@ impl Layout {
     }
 
     /// Keeps the part of `axis` in `range`.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
     pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         let extent = self.extent(axis)?;
         let start = match range.start_bound() {
@@ -166,6 +176,9 @@ impl Layout {
     }
 
     /// Keeps every `step`th element of `axis`, from the first.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::ZeroStep`].
     pub fn step(mut self, axis: usize, step: usize) -> Result<Self> {
         let extent = self.extent(axis)?;
         if step == 0 {
@@ -179,6 +192,9 @@ impl Layout {
     }
 
     /// Fixes `axis` at position `at`, and removes it.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::Range`] if the position is past the axis's end.
     pub fn index(self, axis: usize, at: usize) -> Result<Self> {
         let mut layout = self.slice(axis, at..=at)?;
         layout.shape.copy_within(axis + 1.., axis);
@@ -188,6 +204,9 @@ impl Layout {
     }
 
     /// Reverses `axis`.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`].
     pub fn flip(mut self, axis: usize) -> Result<Self> {
         let last = self.extent(axis)?.saturating_sub(1);
         if last > 0 && !self.is_empty() {
@@ -198,6 +217,9 @@ impl Layout {
     }
 
     /// Reorders the axes: new axis `i` is old axis `order[i]`.
+    ///
+    /// # Errors
+    /// [`Error::Permutation`] unless the order names each axis once.
     pub fn permute(self, order: &[usize]) -> Result<Self> {
         if order.len() != self.rank || !(0..self.rank).all(|axis| order.contains(&axis)) {
             return Err(Error::Permutation { order: order.to_vec(), rank: self.rank });
@@ -210,6 +232,9 @@ impl Layout {
     }
 
     /// Repeats the array to fill `shape`, by NumPy's rules.
+    ///
+    /// # Errors
+    /// [`Error::Broadcast`] if the shapes do not fit, or the new one is past the limits of a layout.
     pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
         let refuse = || Error::Broadcast { from: self.shape().to_vec(), to: shape.to_vec() };
         let mut layout =

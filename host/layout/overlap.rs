@@ -116,13 +116,13 @@ pub fn row_distances(
     for (extent, stride) in axes {
         steps = steps.checked_sub(gaps.len().checked_mul(2 * extent - 1)?)?;
         let last = extent as isize - 1;
-        gaps = gaps.iter().flat_map(|gap| (-last..=last).map(move |step| gap + step * stride)).collect();
+        gaps = gaps.iter().flat_map(|&gap| (-last..=last).map(move |step| gap + step * stride)).collect();
         gaps.sort_unstable();
         gaps.dedup();
     }
     let mut distances = Vec::new();
     for gap in gaps.into_iter().filter_map(|gap| usize::try_from(gap).ok()) {
-        let unlisted = distances.last().map_or(1, |last| last + 1);
+        let unlisted = distances.last().map_or(1, |&last: &usize| last + 1);
         let near = (gap + 1).saturating_sub(run).div_ceil(stride).max(unlisted)
             ..(gap + run).div_ceil(stride).min(rows);
         steps = steps.checked_sub(near.len())?;

@@ -44,6 +44,9 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Gives the buffer another shape with as many elements.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`] if the numbers of elements differ. The buffer is then dropped.
     pub fn reshape(mut self, shape: &[usize]) -> Result<Self> {
         self.layout = *self.view().reshape(shape)?.layout();
         Ok(self)
@@ -72,16 +75,25 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The elements of a host buffer. A slice of a pinned or registered one is still so to a copy.
+    ///
+    /// # Errors
+    /// [`Error::WrongMemory`] for device memory; [`Error::Forked`] for pinned memory in a child.
     pub fn as_slice(&self) -> Result<&[T]> {
         self.view().as_slice()
     }
 
     /// The elements of a host buffer, for writing.
+    ///
+    /// # Errors
+    /// As [`as_slice`](Self::as_slice).
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         self.view_mut().into_slice()
     }
 
     /// Gives back the `Vec` of a pageable or registered buffer, no longer pinned.
+    ///
+    /// # Errors
+    /// [`Error::WrongMemory`] for device or pinned memory.
     pub fn into_vec(self) -> Result<Vec<T>> {
         let Storage::Owned(registration, elements) = self.storage else {
             return Err(Error::WrongMemory {

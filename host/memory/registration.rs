@@ -109,6 +109,9 @@ impl MappedFile {
     }
 
     /// The row-major array of this shape that starts `offset` bytes into the file.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] if the file is too short.
     pub fn view<T: Pod>(&self, offset: usize, shape: &[usize]) -> Result<View<'_, T>> {
         self.bytes().as_strided(offset, shape, Layout::dense(shape, size_of::<T>())?.strides())
     }

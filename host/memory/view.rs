@@ -101,36 +101,57 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     }
 
     /// Keeps the part of `axis` in `range`.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.derive(|layout| layout.slice(axis, range))
     }
 
     /// Keeps every `step`th element of `axis`, from the first.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::ZeroStep`].
     pub fn step(self, axis: usize, step: usize) -> Result<Self> {
         self.derive(|layout| layout.step(axis, step))
     }
 
     /// Fixes `axis` at position `at`, and removes it.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`], or [`Error::Range`] if the position is past the axis's end.
     pub fn index(self, axis: usize, at: usize) -> Result<Self> {
         self.derive(|layout| layout.index(axis, at))
     }
 
     /// Reverses `axis`.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchAxis`].
     pub fn flip(self, axis: usize) -> Result<Self> {
         self.derive(|layout| layout.flip(axis))
     }
 
     /// Reorders the axes: new axis `i` is old axis `order[i]`.
+    ///
+    /// # Errors
+    /// [`Error::Permutation`] unless the order names each axis once.
     pub fn permute(self, order: &[usize]) -> Result<Self> {
         self.derive(|layout| layout.permute(order))
     }
 
     /// Repeats the view to fill `shape`, by NumPy's rules. A copy refuses repeats in its destination.
+    ///
+    /// # Errors
+    /// [`Error::Broadcast`] if the shapes do not fit, or the new one is past the limits of a layout.
     pub fn broadcast(self, shape: &[usize]) -> Result<Self> {
         self.derive(|layout| layout.broadcast(shape))
     }
 
     /// Gives a contiguous view another shape with as many elements.
+    ///
+    /// # Errors
+    /// [`Error::NotContiguous`], or [`Error::ShapeMismatch`] if the numbers of elements differ.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
         let dense = Layout::dense(shape, size_of::<T>())?;
         if dense.len() != self.raw.layout.len() {
@@ -140,12 +161,18 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     }
 
     /// The bytes of a contiguous view, along one axis.
+    ///
+    /// # Errors
+    /// [`Error::NotContiguous`].
     pub fn bytes(self) -> Result<Strided<'a, u8, A>> {
         let len = self.raw.layout.bytes();
         self.as_strided(0, &[len], &[1])
     }
 
     /// Any array of any element type inside a contiguous view. The offset and strides are in bytes.
+    ///
+    /// # Errors
+    /// [`Error::NotContiguous`]; or as [`Layout::strided`].
     pub fn as_strided<U: Pod>(
         mut self,
         offset: usize,
@@ -161,6 +188,9 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
 
 impl<'a, T: Pod> View<'a, T> {
     /// The elements of a contiguous view of host memory.
+    ///
+    /// # Errors
+    /// If the view is on the device, has gaps or is misaligned; or is of pinned memory in a child.
     pub fn as_slice(self) -> Result<&'a [T]> {
         // SAFETY: the view borrows these elements for reading.
         self.raw.host_slice().map(|slice| unsafe { &*slice })
@@ -179,12 +209,18 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// The elements of a contiguous view of host memory.
+    ///
+    /// # Errors
+    /// As [`View::as_slice`].
     pub fn into_slice(self) -> Result<&'a mut [T]> {
         // SAFETY: the view was the only borrow of these elements, and is gone.
         self.raw.host_slice().map(|slice| unsafe { &mut *slice })
     }
 
     /// Splits the view into the parts before and from position `at` of `axis`.
+    ///
+    /// # Errors
+    /// As [`slice`](Self::slice); and [`Error::SelfOverlap`] if the view repeats elements.
     pub fn split_at(self, axis: usize, at: usize) -> Result<(Self, Self)> {
         let layout = self.raw.layout;
         let parts = [layout.slice(axis, ..at)?, layout.slice(axis, at..)?];

@@ -147,6 +147,9 @@ impl Profile {
     /// assert_eq!(Profile::default().explain(src, dst, false, Route::Auto)?.choice, Route::Kernel);
     /// # Ok::<(), cuferry::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// The refusals of [`Ferry::copy_with`](crate::Ferry::copy_with) that need no memory to find.
     pub fn explain(
         &self,
         src: Outline,

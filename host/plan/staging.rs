@@ -6,7 +6,7 @@ use super::kernel::Access;
 use super::options::Options;
 use super::profile::Profile;
 use crate::base::terms::{Memory, Refusal};
-use crate::layout::side::{End, Side};
+use crate::layout::side::{End, Pick, Side};
 use crate::layout::transfer::Transfer;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +48,12 @@ impl Staging {
             ),
         };
         // Indices that only the device knows are fetched and checked first.
-        let fetching_us = match transfer.has_unchecked_picks() {
-            true => profile.dma.down.latency_us + transfer.axes[0].extent as f64 * tuning.index_check_us,
-            false => 0.0,
+        let fetching = |pick: &Pick| {
+            let each = tuning.range_check_us + if pick.distinct { tuning.repeat_check_us } else { 0.0 };
+            profile.dma.down.latency_us + transfer.axes[0].extent as f64 * each
         };
+        let unchecked = transfer.sides.iter().flat_map(|side| &side.pick).filter(|pick| !pick.checked);
+        let fetching_us: f64 = unchecked.map(fetching).sum();
         let alone_us = cost::on_one_thread(&packing, profile);
         let link_us = tuning.staging_gap_factor * (crossing_us - latency_us);
         // Short runs leave their lines in the cores' caches, which fewer, larger segments reuse later.

@@ -184,8 +184,10 @@ tuning! {
 
     /// Microseconds to lease a ring and cut the transfer.
     staging_setup_us: f64 = 2.0, Fitted, 0.0..=1e4;
-    /// Microseconds for the host to check one index.
-    index_check_us: f64 = 0.002, Calibrated, 1e-5..=10.0;
+    /// Microseconds to fetch one index from the device and check its range.
+    range_check_us: f64 = 0.0004, Fitted, 1e-5..=10.0;
+    /// Microseconds for the host to check that one index is not a repeat.
+    repeat_check_us: f64 = 0.002, Calibrated, 1e-5..=10.0;
     /// How many times as long as a flat copy the link is busy, because of gaps between segments.
     staging_gap_factor: f64 = 1.1, Fitted, 1.0..=10.0;
     /// The share of the faster stage's time that overlaps nothing: its first or last segment.

@@ -126,12 +126,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: std::alloc::Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: exactly the caller's promise.
+        // SAFETY: the caller's layout is not empty, as the system's allocator needs.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: std::alloc::Layout) {
-        // SAFETY: exactly the caller's promise.
+        // SAFETY: the caller got the block from `alloc`, so from the system's allocator.
         unsafe { System.dealloc(pointer, layout) }
     }
 }

@@ -34,7 +34,7 @@ fn a_refused_wait_is_not_the_end_of_the_work() -> Result<()> {
 #[cfg(feature = "cudarc")]
 mod with_cudarc {
     use super::*;
-    use cudarc::driver::sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH as FLAGS;
+    use cudarc::driver::sys::CUgraphInstantiate_flags as Flags;
     use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL as GLOBAL;
     use cudarc::driver::{CudaContext, CudaStream, DevicePtr, result};
     use cuferry::{Error, Ferry};
@@ -49,7 +49,12 @@ mod with_cudarc {
         // SAFETY: the slice outlives the graph.
         unsafe { result::memset_d8_async(address, 9, 64, stream.cu_stream()) }.unwrap();
         let result = meanwhile();
-        stream.end_capture(FLAGS).expect("the capture has survived").unwrap().launch().unwrap();
+        stream
+            .end_capture(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
+            .expect("the capture has survived")
+            .unwrap()
+            .launch()
+            .unwrap();
         assert_eq!(stream.clone_dtoh(&slice).unwrap(), [9; 64]);
         result
     }

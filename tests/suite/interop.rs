@@ -108,8 +108,8 @@ mod with_cust {
                 src: queue.arg(device)?,
                 rounds: 3,
             };
-            // SAFETY: the views are apart, and the queue's event comes after the kernel in the stream.
             queue.with_raw_stream(|_| {
+                // SAFETY: the views are apart, and the queue's event comes after the kernel in the stream.
                 unsafe { cust::launch!(kernel<<<4, 256, 0, stream>>>(Params(params))) }.unwrap()
             })
         });

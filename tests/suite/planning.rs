@@ -10,6 +10,8 @@ crate::tests!(
     a_contiguous_host_side_does_not_hide_how_a_route_writes_it,
     each_goal_sets_how_much_faster_a_kernel_must_be,
     the_planners_shortcuts_never_miss_the_best_prediction,
+    only_changed_settings_are_stored_and_bad_ones_are_refused,
+    a_plan_names_its_legs,
     a_profile_of_version_1_opens_and_survives_saving
 );
 
@@ -108,5 +110,49 @@ fn a_profile_of_version_1_opens_and_survives_saving() -> Result<()> {
     absurd.kernel.up.gb_per_s = 0.0;
     absurd.save(&new)?;
     assert!(matches!(Profile::load(&new), Err(Error::File { .. })));
+    Ok(())
+}
+
+fn only_changed_settings_are_stored_and_bad_ones_are_refused() -> Result<()> {
+    let (file, mut profile) = (tempfile::NamedTempFile::new().unwrap(), Profile::default());
+    assert!(
+        profile
+            .tuning
+            .settings()
+            .all(|setting| setting.range.contains(&setting.value) && !setting.description.is_empty())
+    );
+    profile.tuning.set("link_blocks", 4.0)?;
+    for (name, value) in [("link_blocks", 0.0), ("link_blocks", f64::NAN), ("link_block", 4.0)] {
+        assert!(matches!(profile.tuning.set(name, value), Err(Error::Tuning { .. })));
+    }
+    profile.save(file.path())?;
+    let text = std::fs::read_to_string(file.path()).unwrap();
+    assert!(
+        text.contains("link_blocks") && !text.contains("call_us") && Profile::load(file.path())? == profile
+    );
+    std::fs::write(file.path(), text.replace("\"link_blocks\": 4.0", "\"link_blocks\": 0")).unwrap();
+    assert!(
+        Profile::load(file.path()).is_err_and(|error| error.to_string().contains("0 is not from 1 to 1024"))
+    );
+    Ok(())
+}
+
+fn a_plan_names_its_legs() -> Result<()> {
+    let (plane, mut profile) =
+        (Case::new("", 4, &[1 << 22], SideSpec::from(Device).strided(0, &[64]), Pinned), Profile::default());
+    profile.tuning.set("link_blocks", 3.0)?;
+    let legs = |route: Route| plane.explain(&profile, route.into()).map(|explained| explained.legs);
+    assert_eq!(
+        legs(Route::Kernel)?,
+        ["16777216 bytes from device to pinned memory by a kernel of 12 x 512 threads, in 4-byte words"]
+    );
+    assert_eq!(legs(Route::Dma)?, ["16777216 bytes from device to pinned memory by 1 2D driver copy"]);
+    let packed = legs(Route::Pack)?;
+    assert!(
+        packed.len() == 2
+            && packed[0].contains("device to device")
+            && packed[1].ends_with("1 1D driver copy"),
+        "{packed:?}"
+    );
     Ok(())
 }

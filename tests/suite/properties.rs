@@ -1,15 +1,17 @@
 //! Seeded random copies by every route, against the harness's plain reference.
 
-use crate::common::{checked, reopen};
+use crate::common::{checked, pattern, reopen, unless_refused};
 use cuferry::harness::{Case, Location, Picked, SideSpec};
-use cuferry::{Config, Ferry, Layout, Memory};
+use cuferry::{Config, Ferry, Layout, Memory, Profile, Result, Route, Strided};
 use fastrand::Rng;
 use std::collections::BTreeSet;
 
 crate::on_each_backend!(
     small_views_of_any_kind,
     permutations_large_enough_for_tiles,
-    copies_of_many_segments
+    copies_of_many_segments,
+    indices_on_the_device_give_what_the_hosts_give,
+    no_tuning_changes_a_byte,
 );
 crate::on_the_gpu!(the_ptx_for_older_cards_agrees);
 
@@ -45,7 +47,7 @@ fn random_case(rng: &mut Rng, bytes: usize, dense: bool) -> Case {
             |_| if rng.u8(..6) == 0 { rng.usize(1..5) } else { rng.usize(typical / 2 + 1..=2 * typical + 1) },
         )
         .collect();
-    let [src, mut dst] = [0, 1].map(|end| {
+    let [mut src, mut dst] = [0, 1].map(|end| {
         if dense || rng.u8(..5) != 0 {
             return view(rng, &shape, elem, dense);
         }
@@ -56,10 +58,14 @@ fn random_case(rng: &mut Rng, bytes: usize, dense: bool) -> Case {
         index.truncate(shape[0]);
         SideSpec {
             rows: Some(rows),
-            index: Some(Picked::Listed(index)),
+            index: Some(if rng.bool() { Picked::Listed(index) } else { Picked::Random }),
             ..view(rng, &[&[rows], &shape[1..]].concat(), elem, false)
         }
     });
+    if rng.u8(..5) == 0 {
+        // A broadcast. The offset stays, so the view reaches no further than before.
+        src.strides.as_mut().unwrap()[rng.usize(..rank)] = 0;
+    }
     if rng.u8(..8) == 0 {
         dst.memory = Location::Source;
     }
@@ -96,4 +102,99 @@ fn the_ptx_for_older_cards_agrees(ferry: &Ferry) {
         sweep(&ferry, 4, 60, 2000, false).contains("kernel")
             && sweep(&ferry, 5, 30, 300_000, true).contains("kernel")
     );
+}
+
+/// The part of an allocation that a side names, with a last axis for the bytes of an element.
+fn part<'a, A>(
+    all: Strided<'a, u8, A>,
+    side: &SideSpec,
+    shape: &[usize],
+    elem: usize,
+) -> Result<Strided<'a, u8, A>> {
+    let strides = [side.strides.as_deref().unwrap(), &[1]].concat();
+    all.as_strided(side.offset as usize, &[shape, &[elem]].concat(), &strides)
+}
+
+/// Case files put only distinct rows on the device, so this adds repeats, and destinations that interleave.
+fn indices_on_the_device_give_what_the_hosts_give(ferry: &Ferry) -> Result<()> {
+    const BYTES: usize = 1 << 19;
+    let (mut rng, bytes, mut outcomes) = (Rng::with_seed(6), pattern(BYTES), [0; 2]);
+    for _ in 0..400 {
+        let (shape, elem, count) =
+            ([rng.usize(1..30), rng.usize(1..5), rng.usize(1..5)], rng.usize(1..9), rng.usize(1..6));
+        let (from, mut to) = (view(&mut rng, &shape, elem, false), view(&mut rng, &shape, elem, false));
+        if rng.bool() {
+            let [_, inner @ ..] = &to.strides.clone().unwrap()[..] else { unreachable!() };
+            to = to.strided(BYTES / 2, &[rng.isize(-20..20), inner[0], inner[1]]);
+        }
+        let [take, put] =
+            [(); 2].map(|()| (0..count).map(|_| rng.u32(..shape[0] as u32)).collect::<Vec<_>>());
+        let (memory, route) =
+            ([Memory::Device, Memory::ALL[rng.usize(..4)]], Route::ALL[rng.usize(..Route::ALL.len())]);
+        let [a, b] = if rng.bool() { memory } else { [memory[1], memory[0]] };
+        let src = ferry.buffer_from(a, &bytes)?;
+        let scatter = |held, route| -> Result<_> {
+            let (mut dst, [take, put]) =
+                (ferry.buffer::<u8>(b, &[BYTES])?, [&take, &put].map(|list| ferry.buffer_from(held, list)));
+            let (table, target) =
+                (part(src.view(), &from, &shape, elem)?, part(dst.view_mut(), &to, &shape, elem)?);
+            let result = unless_refused(ferry.copy_with(table.rows(&take?), target.rows(&put?), route));
+            let found = ferry.to_vec(&dst)?;
+            Ok(result.map(|result| (result.map_err(|error| error.root().clone()), found)))
+        };
+        // The rows' bytes, one by one, say whether the scatter is valid and what it leaves.
+        let (mut expected, mut written, mut valid) = (vec![0; BYTES], BTreeSet::new(), true);
+        for number in 0..count * shape[1] * shape[2] * elem {
+            let at = |side: &SideSpec, rows: &[u32]| {
+                let (element, strides) = (number / elem, side.strides.as_ref().unwrap());
+                let index = [
+                    rows[element / shape[2] / shape[1]] as usize,
+                    element / shape[2] % shape[1],
+                    element % shape[2],
+                ];
+                (side.offset as isize
+                    + (0..3).map(|axis| index[axis] as isize * strides[axis]).sum::<isize>())
+                    as usize
+                    + number % elem
+            };
+            valid &= written.insert(at(&to, &put));
+            expected[at(&to, &put)] = bytes[at(&from, &take)];
+        }
+        let on_host = scatter(Memory::Pageable, Route::Auto)?.unwrap();
+        assert!(
+            on_host.0.is_ok() == valid && on_host.1 == if valid { expected } else { vec![0; BYTES] },
+            "{to:?} {put:?}"
+        );
+        assert!(
+            scatter(Memory::Device, route)?.is_none_or(|on_device| on_device == on_host),
+            "{to:?} {put:?} {route}"
+        );
+        outcomes[usize::from(valid)] += 1;
+    }
+    assert!(outcomes.iter().all(|&count| count > 50), "{outcomes:?}");
+    Ok(())
+}
+
+fn no_tuning_changes_a_byte(ferry: &Ferry) -> Result<()> {
+    let mut rng = Rng::with_seed(7);
+    for round in 0..6 {
+        let mut profile = Profile::default();
+        for setting in profile
+            .tuning
+            .settings()
+            .filter(|setting| !setting.name.starts_with("resident") && setting.name != "linger_us")
+        {
+            let lowest = if round < 2 { round == 0 } else { rng.bool() };
+            profile
+                .tuning
+                .set(setting.name, *if lowest { setting.range.start() } else { setting.range.end() })?;
+        }
+        let ferry = reopen(ferry, Config { profile: Some(profile), threads: 3, ..Config::default() });
+        assert!(
+            sweep(&ferry, round, 20, 2000, false).contains("kernel")
+                && sweep(&ferry, round, 8, 300_000, true).contains("kernel")
+        );
+        sweep(&ferry, round, 1, 2 << 20, false);
+    }
+    Ok(())
 }

@@ -154,7 +154,6 @@ fn copies_at_every_scope_move_exactly_their_bytes(ferry: &Ferry) -> Result<()> {
     let kernel = kernel(ferry, "copy_bytes", copy_bytes::copy_bytes);
     for scope in [Scope::Thread, Scope::Warp, Scope::Block, Scope::Grid] {
         for grid in [GRID, Grid::new(2, 512)] {
-            println!("{scope:?} scope on {grid:?}");
             check_byte_copies(ferry, |src, dst| {
                 ferry.scope(|queue| {
                     let params = copy_bytes::Params { dst: queue.arg_mut(dst)?, src: queue.arg(src)?, scope };

@@ -1,6 +1,6 @@
 //! Memory instructions on the CPU. The host's end of a flag or ring uses these too.
 
-use super::Word;
+use super::types::Word;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{sync::LazyLock, time::Instant};

@@ -6,7 +6,7 @@
 //! A panic abandons the block. From then on no thread gives way: each waiting one unwinds in its turn, so
 //! destructors never switch stacks.
 
-use super::{Grid, WARP};
+use super::types::{Grid, WARP};
 use core::any::Any;
 use core::cell::{Cell, RefCell};
 use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};

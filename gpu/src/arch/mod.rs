@@ -12,6 +12,7 @@ mod nvptx;
 mod nvvm;
 #[cfg(target_arch = "nvptx64")]
 mod ptx;
+mod types;
 
 #[cfg(all(target_arch = "nvptx64", not(feature = "rust-cuda")))]
 pub use nvptx::*;
@@ -19,46 +20,9 @@ pub use nvptx::*;
 pub use nvvm::*;
 #[cfg(target_arch = "nvptx64")]
 pub use ptx::*;
+pub use types::*;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use {cpu::*, cpu_block::*};
-
-/// Threads in a warp.
-pub const WARP: u32 = 32;
-
-/// The size of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grid {
-    /// Blocks in the grid.
-    pub blocks: u32,
-    /// Threads in each block.
-    pub threads: u32,
-    /// Bytes of shared memory for each block; see [`shared_memory`].
-    pub shared: u32,
-}
-
-impl Grid {
-    /// A grid with no shared memory.
-    pub const fn new(blocks: u32, threads: u32) -> Self {
-        Self { blocks, threads, shared: 0 }
-    }
-}
-
-/// Sixteen bytes, the widest access that one thread can make. Little-endian.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Word {
-    /// Bytes 0 to 7.
-    pub lo: u64,
-    /// Bytes 8 to 15.
-    pub hi: u64,
-}
-
-impl Word {
-    /// The word of four little-endian `u32`s.
-    #[inline(always)]
-    pub fn from_quarters([a, b, c, d]: [u32; 4]) -> Self {
-        Self { lo: u64::from(a) | u64::from(b) << 32, hi: u64::from(c) | u64::from(d) << 32 }
-    }
-}
 
 /// [`shuffle`] for 64 bits.
 #[inline(always)]

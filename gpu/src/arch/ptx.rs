@@ -5,7 +5,7 @@
 //! that, and the `bar.sync` behind `cuda_std::thread::sync_threads` does not.
 #![allow(missing_docs, clippy::missing_safety_doc)]
 
-use super::Word;
+use super::types::Word;
 use core::arch::{asm, global_asm};
 use core::ops::Range;
 

@@ -5,9 +5,10 @@
 
 use super::strided::{Bell, FullWalk};
 use crate::arch::WARP;
+use crate::copy;
+use crate::group::Group;
 use crate::slot::Run;
 use crate::walk::Lead;
-use crate::{Group, copy};
 
 /// Columns in a task.
 pub const TASK: u32 = 256;

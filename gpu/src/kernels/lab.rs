@@ -3,8 +3,11 @@
 //! They have their own PTX, which only the harness loads. Its other kernels are `cuferry-starter`'s.
 
 use crate::arch::{self, WARP, Word};
+use crate::flag::{Deadline, Flag};
 use crate::group::DEPTH;
-use crate::{Deadline, Flag, Group, Reader, View, ViewMut};
+use crate::group::Group;
+use crate::reader::Reader;
+use crate::view::{View, ViewMut};
 
 /// No wait in these kernels is longer.
 const PATIENCE: u64 = 5_000_000_000;

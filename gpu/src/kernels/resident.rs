@@ -6,7 +6,10 @@
 //! request thus waits only a fraction of a trip to be seen, and the first warp to see it claims it.
 
 use crate::arch::{self, WARP, shuffle_wide};
-use crate::{Deadline, Flag, Group, Ring, copy};
+use crate::copy;
+use crate::flag::{Deadline, Flag};
+use crate::group::Group;
+use crate::ring::Ring;
 
 /// Words of a slot before the data.
 pub const HEADER: usize = 3;

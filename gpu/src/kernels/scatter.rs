@@ -4,8 +4,9 @@
 //! [`apart`] then looks in that set for the rows that would share bytes with each picked one. Both report
 //! the later position of a clashing pair, and veto the copy.
 
+use crate::arch;
+use crate::group::Group;
 use crate::picks::Picks;
-use crate::{Group, arch};
 
 /// The parameters of [`distinct`] and [`apart`].
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! One strided copy in one launch.
 
+use crate::arch;
+use crate::group::Group;
 use crate::picks::Address;
 use crate::walk::Walk;
-use crate::{Group, arch};
 
 /// A walk with room for every axis of a view.
 pub type FullWalk = Walk<15>;

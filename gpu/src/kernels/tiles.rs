@@ -10,9 +10,9 @@
 //! its neighbour, and both write the same bytes there.
 
 use super::strided::Bell;
-use crate::Group;
 use crate::arch::{self, SharedBase, Word};
 use crate::group::DEPTH;
+use crate::group::Group;
 use crate::index::{Dimension, Dimensions, Divisor, Pair, log2};
 use crate::slot::{self, EdgeWords, Lead, Run, Slot};
 

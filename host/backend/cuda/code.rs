@@ -1,7 +1,7 @@
 //! Compiles PTX and loads its kernels.
 
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::Libcuda;
 use super::types::*;
 use crate::backend::device::Compile;
 use crate::backend::info::DeviceInfo;
@@ -39,7 +39,7 @@ fn with_log<T>(calls: impl FnOnce(&[CompilerOption], &mut [usize]) -> Result<T>)
 }
 
 /// Machine code for the current context's card.
-fn compile(driver: &Driver, ptx: &CStr) -> Result<Arc<[u8]>> {
+fn compile(driver: &Libcuda, ptx: &CStr) -> Result<Arc<[u8]>> {
     let (ptx, mut link) = (ptx.to_bytes_with_nul(), LinkHandle::default());
     let (mut image, mut bytes) = (std::ptr::null(), 0);
     // SAFETY: the options and the text outlive the link, and its image is copied before it is destroyed.
@@ -101,7 +101,7 @@ impl Code for CudaModule {
         let symbol = CString::new(name).map_err(|error| refuse(error.to_string()))?;
         let (mut function, mut fixed) = (FunctionHandle::default(), 0);
         // SAFETY: the module is loaded and the name is a C string.
-        let find = |driver: &Driver| unsafe {
+        let find = |driver: &Libcuda| unsafe {
             driver.function(&mut function, self.handle, symbol.as_ptr())?;
             driver.function_attribute(&mut fixed, FunctionAttribute::StaticSharedMemory, function)?;
             let most = self.most_shared_memory as i32 - fixed;

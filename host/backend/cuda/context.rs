@@ -1,13 +1,13 @@
 //! A CUDA context, and the only way to call the driver in it.
 
-use super::driver::{Driver, unusable};
+use super::driver::{Libcuda, unusable};
 use super::types::{CAPTURE_RELAXED, ContextHandle, DeviceHandle};
 use crate::base::error::Result;
 use crate::base::fork::Process;
 
 /// A context, which every resource made in it keeps alive.
 pub struct Context {
-    pub driver: &'static Driver,
+    pub driver: &'static Libcuda,
     pub handle: ContextHandle,
     pub device: DeviceHandle,
     /// It is the primary context, of which this holds one reference. Otherwise it is the caller's.
@@ -38,7 +38,7 @@ impl Drop for Entered<'_> {
 impl Context {
     /// A device's primary context, which the CUDA runtime, cust and cudarc share.
     pub fn primary(ordinal: u32) -> Result<Self> {
-        let (driver, (mut count, mut device, mut handle)) = (Driver::get()?, Default::default());
+        let (driver, (mut count, mut device, mut handle)) = (Libcuda::get()?, Default::default());
         // SAFETY: the call only writes `count`.
         unsafe { driver.device_count(&mut count) }.map_err(unusable)?;
         if i64::from(ordinal) >= i64::from(count) {
@@ -57,7 +57,7 @@ impl Context {
     /// # Safety
     /// The thread's current context outlives the result.
     pub unsafe fn current() -> Result<Self> {
-        let (driver, (mut device, mut handle)) = (Driver::get()?, Default::default());
+        let (driver, (mut device, mut handle)) = (Libcuda::get()?, Default::default());
         // SAFETY: both calls only write their argument. The second fails if there is no context.
         unsafe { driver.current_context(&mut handle).and_then(|()| driver.context_device(&mut device)) }
             .map_err(unusable)?;
@@ -69,7 +69,7 @@ impl Context {
     /// Meanwhile the thread is in relaxed capture mode. Otherwise, while any thread captures a graph, waits
     /// and frees here would fail, and spoil that graph.
     #[inline]
-    pub fn enter<T>(&self, calls: impl FnOnce(&'static Driver) -> Result<T>) -> Result<T> {
+    pub fn enter<T>(&self, calls: impl FnOnce(&'static Libcuda) -> Result<T>) -> Result<T> {
         self.process.check()?;
         let (mut before, mut capture_mode) = (ContextHandle::default(), CAPTURE_RELAXED);
         // SAFETY: the calls change only this thread's state, and the handle is valid as long as `self`.
@@ -86,7 +86,7 @@ impl Context {
     }
 
     /// Releases a resource. That fails only once the context is lost, which released it too.
-    pub fn release(&self, call: impl FnOnce(&'static Driver) -> Result<()>) {
+    pub fn release(&self, call: impl FnOnce(&'static Libcuda) -> Result<()>) {
         let _ = self.enter(call);
     }
 }

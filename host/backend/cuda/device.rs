@@ -3,7 +3,7 @@
 use super::code::CudaModule;
 use super::context::Context;
 use super::describe::describe;
-use super::driver::Driver;
+use super::driver::Libcuda;
 use super::stream::CudaStream;
 use super::types::*;
 use crate::backend::device::{Backend, Compile, ContextId, Mapping, Pointee, Priority};
@@ -42,9 +42,9 @@ impl Cuda {
 /// # Safety
 /// The memory's context is current, and nothing uses the memory yet.
 unsafe fn mapped(
-    driver: &Driver,
+    driver: &Libcuda,
     host: usize,
-    undo: unsafe fn(&Driver, usize) -> Result<()>,
+    undo: unsafe fn(&Libcuda, usize) -> Result<()>,
 ) -> Result<usize> {
     let mut device = 0;
     // SAFETY: the query only writes `device`, and memory that nothing uses can be unpinned.
@@ -69,12 +69,12 @@ impl Backend for Cuda {
                 return driver.allocate(&mut address, bytes).map(|()| Mapping { address, device: address });
             }
             driver.allocate_host(&mut address, bytes, HOST_MAPPED)?;
-            Ok(Mapping { address, device: mapped(driver, address, Driver::free_host)? })
+            Ok(Mapping { address, device: mapped(driver, address, Libcuda::free_host)? })
         })
     }
 
     unsafe fn free(&self, memory: Memory, address: usize) {
-        let free = if memory == Memory::Device { Driver::free } else { Driver::free_host };
+        let free = if memory == Memory::Device { Libcuda::free } else { Libcuda::free_host };
         // SAFETY: `allocate` got this kind of memory from the matching call, and the caller is done with it.
         self.context.release(|driver| unsafe { free(driver, address) });
     }
@@ -90,7 +90,7 @@ impl Backend for Cuda {
                 _ if read_only => driver.register(address, bytes, HOST_MAPPED | HOST_READ_ONLY),
                 _ => Err(error),
             })?;
-            mapped(driver, address, Driver::unregister)
+            mapped(driver, address, Libcuda::unregister)
         })
     }
 

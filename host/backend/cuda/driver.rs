@@ -16,7 +16,7 @@ const OLDEST_VERSION: i32 = 11_000;
 macro_rules! calls {
     ($($name:ident = $symbol:ident($($arg:ident: $ty:ty),*);)*) => {
         /// The driver's entry points.
-        pub struct Driver {
+        pub struct Libcuda {
             pub version: u32,
             error_text: unsafe extern "C" fn(u32, &mut *const c_char) -> u32,
             pub(super) query_stream: unsafe extern "C" fn(StreamHandle) -> u32,
@@ -25,7 +25,7 @@ macro_rules! calls {
             $($name: unsafe extern "C" fn($($ty),*) -> u32,)*
         }
 
-        impl Driver {
+        impl Libcuda {
             /// # Safety
             /// The library is the CUDA driver.
             unsafe fn find_calls(library: &Library, version: u32) -> Result<Self, String> {
@@ -130,7 +130,7 @@ unsafe fn symbol<T: Copy>(library: &Library, name: &str) -> Result<T, String> {
 }
 
 /// The driver, `None` if the machine has none, or why the one that it has cannot be used.
-fn load() -> Result<Option<Driver>, String> {
+fn load() -> Result<Option<Libcuda>, String> {
     // SAFETY: the driver's initialisers ask nothing of the program.
     let library = match unsafe { Library::new(LIBRARY) } {
         Ok(library) => &*Box::leak(Box::new(library)),
@@ -150,7 +150,7 @@ fn load() -> Result<Option<Driver>, String> {
                 "the driver is for CUDA {major}.{minor}, and cuferry needs 11.0 (driver 450) or later"
             ));
         }
-        Driver::find_calls(library, version as u32).map(Some)
+        Libcuda::find_calls(library, version as u32).map(Some)
     }
 }
 
@@ -161,7 +161,7 @@ fn means_absent(message: &str) -> bool {
     cfg!(not(target_os = "linux")) || names_it_alone && !message.contains("ELF")
 }
 
-static DRIVER: LazyLock<Result<Option<Driver>, String>> = LazyLock::new(load);
+static DRIVER: LazyLock<Result<Option<Libcuda>, String>> = LazyLock::new(load);
 
 /// Whether the machine has a driver, working or not.
 pub fn is_present() -> bool {
@@ -172,7 +172,7 @@ pub(super) fn unusable(cause: impl ToString) -> Error {
     Error::NoDevice { cause: cause.to_string() }
 }
 
-impl Driver {
+impl Libcuda {
     /// The driver, initialised.
     pub(super) fn get() -> Result<&'static Self> {
         let loaded = DRIVER.as_ref().map_err(unusable)?.as_ref();

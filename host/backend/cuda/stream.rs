@@ -1,7 +1,7 @@
 //! CUDA streams and events.
 
 use super::context::Context;
-use super::driver::Driver;
+use super::driver::Libcuda;
 use super::types::*;
 use crate::backend::device::Priority;
 use crate::backend::op::{Dma, DmaBatch, Op};
@@ -19,7 +19,7 @@ pub struct CudaStream {
 }
 
 /// What a query's status says: done, not yet, or an error.
-fn is_done(driver: &Driver, call: &'static str, status: u32) -> Result<bool> {
+fn is_done(driver: &Libcuda, call: &'static str, status: u32) -> Result<bool> {
     if status == NOT_READY { Ok(false) } else { driver.check(call, status).map(|()| true) }
 }
 
@@ -53,7 +53,7 @@ impl CudaStream {
     }
 
     /// Whether work put here would go into a graph. The default stream counts while a blocking one captures.
-    fn is_capturing(&self, driver: &Driver) -> Result<bool> {
+    fn is_capturing(&self, driver: &Libcuda) -> Result<bool> {
         let mut status = NOT_CAPTURING;
         // SAFETY: the handle is valid, and the call only writes `status`.
         match unsafe { driver.capture_status(self.handle, &mut status) } {
@@ -64,7 +64,7 @@ impl CudaStream {
 
     /// # Safety
     /// As [`Stream::submit`], and the context is current.
-    unsafe fn copy(&self, driver: &Driver, dma: &Dma) -> Result<()> {
+    unsafe fn copy(&self, driver: &Libcuda, dma: &Dma) -> Result<()> {
         let &Dma { address, on_host, width, height, depth, pitch, plane_rows } = dma;
         if height * depth == 1 {
             // SAFETY: the caller keeps both ranges valid until the copy has run.
@@ -85,7 +85,7 @@ impl CudaStream {
 
     /// # Safety
     /// As [`Stream::submit`], and the context is current.
-    unsafe fn copies(&self, driver: &Driver, batch: &DmaBatch) -> Result<()> {
+    unsafe fn copies(&self, driver: &Libcuda, batch: &DmaBatch) -> Result<()> {
         // The batch call refuses the default stream, and under capture it leaves the graph without the copy.
         let refused = !self.owned && (self.is_default() || self.is_capturing(driver)?);
         let Some(copy_batch) = driver.copy_batch.filter(|_| !refused) else {
@@ -114,7 +114,7 @@ impl CudaStream {
     }
 
     /// Queues a host function. If the context is lost first, the driver never calls it, and it leaks.
-    fn call(&self, driver: &Driver, call: &Arc<dyn Fn() + Send + Sync>) -> Result<()> {
+    fn call(&self, driver: &Libcuda, call: &Arc<dyn Fn() + Send + Sync>) -> Result<()> {
         let call = Box::into_raw(Box::new(call.clone()));
         // SAFETY: the box goes to `run_call` once, since calls are never captured; or, if the driver
         // refuses it, is freed here.
@@ -181,13 +181,9 @@ impl Stream for CudaStream {
     }
 
     fn follow(&self, mark: &Arc<dyn Mark>) -> Result<()> {
-        match (&**mark as &dyn Any).downcast_ref::<CudaEvent>() {
-            // SAFETY: both handles are valid, and the driver keeps what it needs of the event.
-            Some(event) => {
-                self.context.enter(|driver| unsafe { driver.wait_event(self.handle, event.handle, 0) })
-            }
-            None => mark.wait(),
-        }
+        let Some(event) = (&**mark as &dyn Any).downcast_ref::<CudaEvent>() else { return mark.wait() };
+        // SAFETY: both handles are valid, and the driver keeps what it needs of the event.
+        self.context.enter(|driver| unsafe { driver.wait_event(self.handle, event.handle, 0) })
     }
 
     fn check_usable(&self) -> Result<()> {

@@ -16,13 +16,13 @@ pub enum Scale {
 }
 
 /// An axis that plotters can draw.
-pub struct Axis {
+pub struct PlotAxis {
     scale: Scale,
     range: Range<f64>,
     ticks: Vec<f64>,
 }
 
-impl Axis {
+impl PlotAxis {
     /// An axis that holds `values`, which are positive and finite. There is at least one.
     pub fn new(scale: Scale, values: impl Iterator<Item = f64>) -> Self {
         let (least, most) = values.fold((f64::MAX, 0.0), |(least, most), v| (v.min(least), v.max(most)));
@@ -46,7 +46,7 @@ impl Axis {
     }
 }
 
-impl Ranged for Axis {
+impl Ranged for PlotAxis {
     type FormatOption = NoDefaultFormatting;
     type ValueType = f64;
 
@@ -65,7 +65,7 @@ impl Ranged for Axis {
     }
 }
 
-impl ValueFormatter<f64> for Axis {
+impl ValueFormatter<f64> for PlotAxis {
     fn format_ext(&self, value: &f64) -> String {
         if self.scale == Scale::Bytes { units::size(*value) } else { units::number(*value) }
     }

@@ -1,6 +1,6 @@
 //! Which figures a report gets, and what is said about each. Every timed row appears in one.
 
-use super::plot::{self, Bar, Lines, Result, Title};
+use super::plot::{self, Bar, LinePlot, Result, Title};
 use super::sweep::{CLEAR_LEAD, Sweep, in_words};
 use super::units::{number, size, time};
 use crate::table::heading;
@@ -76,7 +76,7 @@ impl Figures {
     fn rates(&self, subject: &str, x_label: &str, way: usize, sweep: &Sweep) -> Result<Markup> {
         let leads = sweep.leads();
         let name = if self.is_gpu && way < 2 { "link's limit" } else { "best flat copy" };
-        let lines = Lines {
+        let lines = LinePlot {
             x_label,
             y_label: "GB/s",
 
@@ -96,7 +96,7 @@ impl Figures {
         let smallest = curves.iter().map(|(_, points)| points[0].0).fold(f64::MAX, f64::min);
         let times = curves.iter().filter(|(_, points)| points[0].0 == smallest);
         let times: Vec<_> = times.map(|(route, points)| format!("{route} {}", time(points[0].1))).collect();
-        let lines = Lines { x_label: "size", y_label: "µs", curves, limit: None, crossovers: vec![] };
+        let lines = LinePlot { x_label: "size", y_label: "µs", curves, limit: None, crossovers: vec![] };
         let svg = plot::lines(&self.title(format!("Latency, {}", WAYS[way].1)), &lines)?;
         Ok(figure(svg, &format!("For {}: {}.", size(smallest), times.join(", "))))
     }

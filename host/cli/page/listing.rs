@@ -15,7 +15,7 @@ fn swatch(method: &str) -> Markup {
 }
 
 /// How many cases are right, with a link to each of the others.
-pub fn verdict(report: &Report) -> Markup {
+pub fn summary(report: &Report) -> Markup {
     let faulty: Vec<_> = report.cases.iter().enumerate().filter(|(_, row)| !row.is_right()).collect();
     html! {
         p.alert[!faulty.is_empty()] {

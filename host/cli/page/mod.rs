@@ -45,7 +45,7 @@ pub fn render(report: &Report) -> plot::Result<String> {
             body {
                 h1 { "cuferry on " (plain(&report.device)) }
                 p.alert[!report.info.is_gpu] { (heading(&report.info)) "." }
-                (listing::verdict(report))
+                (listing::summary(report))
                 @if sections.is_empty() {
                     p { "Nothing was timed, so there are no plots. " code { "cuferry bench" } " times copies." }
                 } @else {

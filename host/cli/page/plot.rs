@@ -1,6 +1,6 @@
 //! Line and bar charts. Each is an SVG that stands alone, with its own background, title and legend.
 
-use super::axis::{Axis, Scale};
+use super::axis::{PlotAxis, Scale};
 use super::palette;
 use crate::table::plain;
 use cuferry::Route;
@@ -32,7 +32,7 @@ pub struct Title<'a> {
 }
 
 /// Curves against a number of bytes.
-pub struct Lines<'a> {
+pub struct LinePlot<'a> {
     /// What the bytes measure.
     pub x_label: &'a str,
     /// What the curves measure.
@@ -94,10 +94,11 @@ fn mark(area: &Area, route: Route, (x, y): (i32, i32)) -> Result<()> {
 }
 
 /// Draws curves with a legend above them.
-pub fn lines(title: &Title, lines: &Lines) -> Result<Markup> {
+pub fn lines(title: &Title, lines: &LinePlot) -> Result<Markup> {
     let points = || lines.curves.iter().flat_map(|(_, points)| points);
-    let x = Axis::new(Scale::Bytes, points().map(|point| point.0));
-    let y = Axis::new(Scale::Linear, points().map(|point| point.1).chain(lines.limit.iter().map(|l| l.0)));
+    let x = PlotAxis::new(Scale::Bytes, points().map(|point| point.0));
+    let y =
+        PlotAxis::new(Scale::Linear, points().map(|point| point.1).chain(lines.limit.iter().map(|l| l.0)));
     let (across, up) = (x.range(), y.range());
     sheet(title, 330, |area| {
         let mut chart = ChartBuilder::on(area)

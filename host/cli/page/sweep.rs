@@ -14,7 +14,7 @@ const LARGE: usize = 16 << 20;
 pub struct Sweep<'a>(BTreeMap<usize, &'a Row>);
 
 /// A stretch over which one route is the fastest, or close to it.
-pub struct Lead {
+pub struct Advantage {
     /// The leader.
     pub route: Route,
     /// The first place.
@@ -73,24 +73,24 @@ impl<'a> Sweep<'a> {
     }
 
     /// The leaders in order. A crossover lies between each and the next.
-    pub fn leads(&self) -> Vec<Lead> {
-        let mut leads = Vec::<Lead>::new();
+    pub fn leads(&self) -> Vec<Advantage> {
+        let mut leads = Vec::<Advantage>::new();
         for (&x, row) in &self.0 {
             let Some((route, least)) = fastest(row) else { continue };
             let close =
-                |lead: &mut Lead| row.micros(lead.route.name()).is_some_and(|t| t < least * CLEAR_LEAD);
-            let mut lead = leads.pop_if(close).unwrap_or(Lead { route, from: x, to: x, best: None });
+                |lead: &mut Advantage| row.micros(lead.route.name()).is_some_and(|t| t < least * CLEAR_LEAD);
+            let mut lead = leads.pop_if(close).unwrap_or(Advantage { route, from: x, to: x, best: None });
             let gain = row.baseline().zip(row.micros(lead.route.name())).map(|(dma, own)| (dma / own, x));
             lead.best = lead.best.into_iter().chain(gain).max_by(|a, b| a.0.total_cmp(&b.0));
-            leads.push(Lead { to: x, ..lead });
+            leads.push(Advantage { to: x, ..lead });
         }
         leads
     }
 }
 
 /// Who leads where, and where the lead changes.
-pub fn in_words(leads: &[Lead]) -> String {
-    let sentence = |(place, lead): (usize, &Lead)| {
+pub fn in_words(leads: &[Advantage]) -> String {
+    let sentence = |(place, lead): (usize, &Advantage)| {
         let (route, [from, to]) = (lead.route, [lead.from, lead.to].map(|x| size(x as f64)));
         let span = if from == to { format!("at {from}") } else { format!("from {from} to {to}") };
         let gain = lead.best.filter(|best| best.0 >= CLEAR_LEAD).map_or(String::new(), |(gain, x)| {

@@ -1,7 +1,9 @@
 //! Many copies at once, against making them one by one.
 
-use super::{Ends, named};
-use crate::harness::{Check, Driver, Experiment, Outcome, pattern};
+use super::ends::Ends;
+use crate::harness::experiment::{Check, Driver, Experiment, Listed};
+use crate::harness::pattern;
+use crate::harness::results::Outcome;
 use crate::{Ferry, Layout, Memory, Options, Result, Route};
 
 /// A list of copies between two allocations.
@@ -16,9 +18,7 @@ impl Pieces {
         let bytes = [0, 1]
             .map(|end| layouts.iter().map(|pair| pair[end].reach().end).max().unwrap_or(0) + pattern::MARGIN);
         let mut ends = Ends::new(ferry, memory, bytes)?;
-        layouts
-            .iter()
-            .for_each(|[src, dst]| pattern::reference(&mut ends.expected, (src, None), (dst, None)));
+        layouts.iter().for_each(|pair| pattern::reference(&mut ends.expected, pair, None));
         Ok(Self { ends, layouts })
     }
 
@@ -54,13 +54,17 @@ pub fn log_uniform(count: usize) -> Vec<usize> {
         .collect()
 }
 
+impl Listed for Pieces {
+    const METHODS: &[&str] = &["auto", "dma", "kernel", "prepared", "one-by-one"];
+}
+
 impl Experiment for Pieces {
     fn bytes(&self) -> usize {
         self.layouts.iter().map(|[src, _]| src.bytes()).sum()
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["auto", "dma", "kernel", "prepared", "one-by-one"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Work done from inside a kernel, against host-issued DMA.
 
-use super::{Ends, check_sum, named, sum_words};
+use super::ends::{Ends, check_sum, sum_words};
+use crate::harness::experiment::{Check, Driver, Experiment, Listed};
+use crate::harness::lab::{Lab, Style};
 use crate::harness::pattern::{Contents, MARGIN, fill_pattern};
-use crate::harness::{Check, Driver, Experiment, Lab, Outcome, Style};
+use crate::harness::results::Outcome;
 use crate::{Buffer, Ferry, Grid, Memory, Options, Result, Route};
 
 const STYLES: [(&str, Style); 5] = [
@@ -36,13 +38,17 @@ impl Copies {
     }
 }
 
+impl Listed for Copies {
+    const METHODS: &[&str] = &["dma", "requested", "memcpy", "loop", "warp", "block", "grid"];
+}
+
 impl Experiment for Copies {
     fn bytes(&self) -> usize {
         self.bytes
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&[&["dma", "requested"][..], &STYLES.map(|style| style.0)].concat())
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -101,13 +107,17 @@ impl Sum {
     }
 }
 
+impl Listed for Sum {
+    const METHODS: &[&str] = &["dma+sum", "zero-copy", "reader"];
+}
+
 impl Experiment for Sum {
     fn bytes(&self) -> usize {
         self.host.shape()[0]
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["dma+sum", "zero-copy", "reader"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Things that run at the same time, against the same things in turn.
 
-use super::{Ends, named};
-use crate::harness::Style;
-use crate::harness::{Check, Driver, Experiment, Lab, Outcome, time};
+use super::ends::Ends;
+use crate::harness::experiment::{Check, Driver, Experiment, Listed};
+use crate::harness::lab::{Lab, Style};
+use crate::harness::results::Outcome;
+use crate::harness::timing::time;
 use crate::{Buffer, Ferry, Grid, IndexList, Memory, Options, Queue, Result, Route, Shared};
 use std::time::{Duration, Instant};
 
@@ -31,13 +33,17 @@ impl Pipelined {
     }
 }
 
+impl Listed for Pipelined {
+    const METHODS: &[&str] = &["dma-serial", "pipeline"];
+}
+
 impl Experiment for Pipelined {
     fn bytes(&self) -> usize {
         2 * self.ends.expected.len()
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["dma-serial", "pipeline"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -79,13 +85,17 @@ impl Duplex {
     }
 }
 
+impl Listed for Duplex {
+    const METHODS: &[&str] = &["dma", "kernel"];
+}
+
 impl Experiment for Duplex {
     fn bytes(&self) -> usize {
         2 * self.0[0].expected.len()
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["dma", "kernel"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -123,13 +133,17 @@ impl CpuBeside {
     }
 }
 
+impl Listed for CpuBeside {
+    const METHODS: &[&str] = &["serial", "overlapped"];
+}
+
 impl Experiment for CpuBeside {
     fn bytes(&self) -> usize {
         self.ends.expected.len()
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["serial", "overlapped"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -192,13 +206,17 @@ impl Disturbance {
     }
 }
 
+impl Listed for Disturbance {
+    const METHODS: &[&str] = &["alone", "auto", "dma", "kernel", "staged"];
+}
+
 impl Experiment for Disturbance {
     fn bytes(&self) -> usize {
         self.upload.expected.len()
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["alone", "auto", "dma", "kernel", "staged"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {

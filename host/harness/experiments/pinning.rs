@@ -1,29 +1,34 @@
 //! What pinned memory costs the CPU: to get, and to read.
 
-use super::{check_sum, named, sum_words};
+use super::ends::{check_sum, sum_words};
+use crate::harness::experiment::{Check, Driver, Experiment, Listed};
 use crate::harness::pattern::{self, Contents};
-use crate::harness::{Check, Driver, Experiment, Outcome};
+use crate::harness::results::Outcome;
 use crate::{Buffer, Ferry, Memory, Options, Result};
 
 /// Allocating pinned memory that no cache holds, and freeing it.
-pub struct Allocation {
+pub struct Pinning {
     ferry: Ferry,
     bytes: usize,
 }
 
-impl Allocation {
+impl Pinning {
     pub fn new(ferry: &Ferry, bytes: usize) -> Result<Self> {
         Ok(Self { ferry: ferry.clone(), bytes })
     }
 }
 
-impl Experiment for Allocation {
+impl Listed for Pinning {
+    const METHODS: &[&str] = &["pinned"];
+}
+
+impl Experiment for Pinning {
     fn bytes(&self) -> usize {
         self.bytes
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["pinned"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
@@ -59,13 +64,17 @@ impl Reading {
     }
 }
 
+impl Listed for Reading {
+    const METHODS: &[&str] = &["pinned", "vec"];
+}
+
 impl Experiment for Reading {
     fn bytes(&self) -> usize {
         self.buffers[0].shape()[0]
     }
 
     fn methods(&mut self, _: Options) -> Result<Vec<Outcome>> {
-        named(&["pinned", "vec"])
+        Self::all_methods()
     }
 
     fn reset(&mut self) -> Result<()> {
