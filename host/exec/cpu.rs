@@ -1,4 +1,6 @@
 //! The route `cpu`: threads copy from host memory to host memory. `staged` packs with the same loops.
+//!
+//! The inner loops spell their pairs out: an array's `map` is not always inlined, and then costs a third.
 
 use super::processor;
 use crate::base::threads::crew::Crew;
@@ -110,7 +112,8 @@ fn plane(
     copy: impl Fn(usize, usize) + Copy,
 ) {
     let at = |base: [usize; 2], axis: Axis, steps: usize| {
-        End::BOTH.map(|end| base[end].wrapping_add_signed(steps as isize * axis.stride[end]))
+        let moved = |end: End| base[end].wrapping_add_signed(steps as isize * axis.stride[end]);
+        [moved(End::Src), moved(End::Dst)]
     };
     let transposes =
         a.stride[End::Src] != 0 && a.stride[End::Src].unsigned_abs() < b.stride[End::Src].unsigned_abs();
@@ -151,12 +154,14 @@ fn plane(
 /// As [`each_run`].
 #[inline(always)]
 unsafe fn each_picked_run(transfer: &Transfer, tuning: &Tuning, copy: impl Fn(usize, usize)) {
+    // These are copies, which the compiler knows that the loop's writes cannot change.
+    let (sides, stride) = (transfer.sides, transfer.axes[0].stride);
     let at = |end: End, position| {
         // SAFETY: the caller's lists are checked and alive, and each position is on axis 0.
-        transfer.sides[end].address.wrapping_add_signed(unsafe { transfer.offset(0, end, position) })
+        sides[end].address.wrapping_add_signed(unsafe { sides[end].row(position) } as isize * stride[end])
     };
-    let scattered = if transfer.sides[End::Src].pick.is_some() { End::Src } else { End::Dst };
-    let rows = (0..transfer.axes[0].extent).map(|position| End::BOTH.map(|end| at(end, position)));
+    let scattered = if sides[End::Src].pick.is_some() { End::Src } else { End::Dst };
+    let rows = (0..transfer.axes[0].extent).map(|position| [at(End::Src, position), at(End::Dst, position)]);
     prefetching(rows, scattered, transfer.run_bytes(), tuning, copy);
 }
 

@@ -23,12 +23,12 @@ impl Shuffle {
 
     /// The row at a position below `rows`.
     fn row(&self, position: usize) -> i64 {
-        // Each step permutes the numbers of so many bits. Repeating them until the result is a row again
-        // permutes the rows.
-        let bits = self.rows.next_power_of_two().ilog2();
+        // Each step, a round of a Feistel network, permutes the numbers of twice `half` bits. Repeating them
+        // until the result is a row again permutes the rows.
+        let half = self.rows.next_power_of_two().ilog2().div_ceil(2);
         let step = |number: u64, key: u64| {
-            let mixed = number.wrapping_add(key >> 1).wrapping_mul(key | 1) & ((1 << bits) - 1);
-            mixed ^ mixed >> (bits / 2 + 1)
+            let (high, low) = (number >> half, number & ((1 << half) - 1));
+            low << half | (high ^ fastrand::Rng::with_seed(low ^ key).u64(..)) & ((1 << half) - 1)
         };
         let mut number = position as u64;
         loop {

@@ -78,11 +78,11 @@ fn search(terms: &[Term], low: i128, high: i128, steps: &mut usize) -> Option<bo
 }
 
 /// Whether two of the runs along `axes` share a byte, or `None` if the search gave up.
-pub fn with_itself(run: usize, axes: impl Iterator<Item = (usize, isize)>) -> Option<bool> {
-    let mut axes: ArrayVec<_, MAX_RANK> = axes
-        .filter(|axis| axis.0 > 1)
-        .map(|(extent, stride)| (stride.unsigned_abs() as i128, extent as i128 - 1))
-        .collect();
+pub fn with_itself(run: usize, given: impl Iterator<Item = (usize, isize)>) -> Option<bool> {
+    let mut axes = ArrayVec::<_, MAX_RANK>::new();
+    for (extent, stride) in given.filter(|axis| axis.0 > 1) {
+        axes.push((stride.unsigned_abs() as i128, extent as i128 - 1));
+    }
     axes.sort_unstable();
     let (run, mut inner, mut steps) = (run as i128, 0, SELF_STEPS);
     for (axis, &(stride, last)) in axes.iter().enumerate() {

@@ -25,6 +25,7 @@ impl Request {
     }
 
     /// Refuses a copy that writes a byte twice whichever rows it picks. `dst` is for the message.
+    #[inline(always)]
     pub fn new(transfer: Transfer, dst: &Layout, may_overlap: bool) -> Result<Self> {
         let (shape, strides) = (|| dst.shape().to_vec(), || dst.strides().to_vec());
         let tangled = || Error::Tangled { shape: shape(), strides: strides(), steps: overlap::SELF_STEPS };

@@ -147,6 +147,16 @@ impl Side {
         ]
     }
 
+    /// The row at `position` of axis 0: the one that its list names, if it has a list.
+    ///
+    /// # Safety
+    /// Any list is checked, still alive, and that long.
+    #[inline(always)]
+    pub unsafe fn row(&self, position: usize) -> usize {
+        // SAFETY: the caller's list is checked, alive and long enough.
+        self.pick.as_ref().map_or(position, |pick| unsafe { pick.row(position) })
+    }
+
     pub fn advance(&mut self, steps: usize, stride: isize) {
         self.address = self.address.wrapping_add_signed(steps as isize * stride);
     }

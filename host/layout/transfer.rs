@@ -7,6 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::base::terms::{MAX_RANK, Memory};
 use arrayvec::ArrayVec;
 use cuferry_gpu::picks::IndexType;
+use smallvec::SmallVec;
 use std::fmt;
 use std::ops::Range;
 
@@ -29,31 +30,37 @@ pub enum Step<'a> {
 /// A non-empty copy of `run` contiguous elements at each point of `axes`, the slowest axis first.
 ///
 /// If a side picks rows, axis 0 is the picked axis, and it keeps its place and direction.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Transfer {
     pub sides: [Side; 2],
     pub run: usize,
-    pub axes: ArrayVec<Axis, MAX_RANK>,
+    /// Few copies have more than three once they are simplified, and a plan moves its transfers often.
+    pub axes: SmallVec<[Axis; 3]>,
 }
 
 impl Transfer {
     pub fn flat(sides: [Side; 2], elements: usize) -> Self {
-        Self { sides, run: elements, axes: ArrayVec::new() }
+        Self { sides, run: elements, axes: SmallVec::new() }
     }
 
     /// Checks the shapes and simplifies a copy, which is `None` if it is empty. `counts` replaces the extent
     /// of axis 0 on a side that picks rows. The layouts' elements have one size.
-    pub fn new(sides: [Side; 2], layouts: [&Layout; 2], counts: [Option<usize>; 2]) -> Result<Option<Self>> {
+    #[inline(always)]
+    pub fn new(sides: &[Side; 2], layouts: [&Layout; 2], counts: [Option<usize>; 2]) -> Result<Option<Self>> {
         let shape = |end: End| {
             counts[end].into_iter().chain(layouts[end].shape().iter().copied().skip(counts[end].iter().len()))
         };
-        if !shape(End::Src).eq(shape(End::Dst)) {
+        let same = match counts {
+            [None, None] => layouts[End::Src].shape() == layouts[End::Dst].shape(),
+            _ => shape(End::Src).eq(shape(End::Dst)),
+        };
+        if !same {
             return Err(Error::ShapeMismatch {
                 src: shape(End::Src).collect(),
                 dst: shape(End::Dst).collect(),
             });
         }
-        let ([src, dst], mut transfer) = (layouts, Self::flat(sides, 1));
+        let ([src, dst], mut transfer) = (layouts, Self::flat(*sides, 1));
         for end in End::BOTH {
             transfer.sides[end].element = Element { bytes: layouts[end].elem() };
         }
@@ -272,6 +279,14 @@ impl Transfer {
         reversed.axes.iter_mut().for_each(|axis| axis.stride.reverse());
         reversed.simplify(End::Dst);
         reversed
+    }
+}
+
+impl Clone for Transfer {
+    /// The derived one would copy the axes one by one.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { sides: self.sides, run: self.run, axes: SmallVec::from_slice(&self.axes) }
     }
 }
 

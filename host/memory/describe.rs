@@ -118,7 +118,7 @@ pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Op
     };
     let (sides, layouts) = ([side(End::Src)?, side(End::Dst)?], operands.map(|operand| &operand.view.layout));
     let may_overlap = operands.iter().all(|operand| operand.view.loan != Loan::Borrowed);
-    let mut request = match Transfer::new(sides, layouts, counts)? {
+    let mut request = match Transfer::new(&sides, layouts, counts)? {
         Some(transfer) => Some(Request::new(transfer, layouts[End::Dst], may_overlap)?),
         None => None,
     };

@@ -173,6 +173,7 @@ pub fn by_resident(transfer: &Transfer, profile: &Profile) -> f64 {
 }
 
 /// A time that the route's prediction is not below, whatever the layout, and that is quick to find.
+#[inline(always)]
 pub fn floor(route: Route, memory: [Memory; 2], bytes: usize, profile: &Profile) -> f64 {
     let (dma, kernel, bytes) = (profile.dma.of(memory), profile.kernel.of(memory), bytes as f64);
     let (by_dma, by_kernel) =
@@ -183,6 +184,7 @@ pub fn floor(route: Route, memory: [Memory; 2], bytes: usize, profile: &Profile)
         Route::Staged => {
             by_dma.min(by_kernel) + at_rate(bytes, profile.cpu.thread_gb_per_s).min(profile.cpu.wake_us)
         }
+        Route::Cpu if memory.contains(&Memory::Device) => f64::INFINITY,
         _ => 0.0,
     }
 }

@@ -1,5 +1,6 @@
 //! Says what `auto` would do, and why.
 
+use super::leg::Plan;
 use super::options::Options;
 use super::planner::Planner;
 use super::profile::Profile;
@@ -80,9 +81,9 @@ impl Explanation {
         };
         let plan = planner.choose(request)?;
         let (choice, micros) = (plan.route, plan.micros);
-        let estimate = |&route: &Route| Estimate {
-            route,
-            micros: planner.by_route(request, route).map(|plan| plan.micros),
+        let estimate = |&route: &Route| {
+            let mut plan = Plan::EMPTY;
+            Estimate { route, micros: planner.by_route(&mut plan, request, route).map(|()| plan.micros) }
         };
         let estimates: Vec<_> = Route::ALL[1..].iter().map(estimate).collect();
         let mut legs: Vec<_> = plan.legs.iter().take(MOST_LEGS_SHOWN).map(ToString::to_string).collect();
@@ -171,7 +172,7 @@ impl Profile {
             Ok(Side { pick, ..Side::new(memory, layout.offset(), 0) })
         };
         let transfer = Transfer::new(
-            [side(End::Src)?, side(End::Dst)?],
+            &[side(End::Src)?, side(End::Dst)?],
             [&src.layout, &dst.layout],
             [src.picked, dst.picked],
         )?;

@@ -87,3 +87,9 @@ pub struct Plan {
     /// The predicted time in microseconds.
     pub micros: f64,
 }
+
+impl Plan {
+    /// Room for a plan, which the planner fills.
+    pub const EMPTY: Self =
+        Self { route: Route::Auto, legs: SmallVec::new_const(), temporary: None, micros: 0.0 };
+}

@@ -35,43 +35,54 @@ impl<'a> Planner<'a> {
     }
 
     /// The plan that the options ask for. Both copying and explaining call this.
+    #[inline]
     pub fn choose(&self, request: &Request) -> Result<Plan> {
-        let route = self.options.route;
-        if route == Route::Auto { self.best(request) } else { self.by_route(request, route) }
-            .map_err(|reason| Error::Route { route, reason })
+        let (route, mut plan) = (self.options.route, Plan::EMPTY);
+        match route {
+            Route::Auto => self.best(&mut plan, request),
+            _ => self.by_route(&mut plan, request, route),
+        }
+        .map_err(|reason| Error::Route { route, reason })?;
+        Ok(plan)
     }
 
-    fn best(&self, request: &Request) -> Result<Plan, Refusal> {
+    /// Makes `best` the plan that scores best. Plans are large, so they are made where they will stay.
+    fn best(&self, best: &mut Plan, request: &Request) -> Result<(), Refusal> {
         let (memory, bytes) = (request.transfer.memory(), request.transfer.bytes());
         let score = |route, micros: f64| micros * self.options.goal.handicap(route, &self.profile.tuning);
         // A plan that holds the caller up ranks after every plan that does not.
         let rank = |plan: &Plan| {
             (self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream), score(plan.route, plan.micros))
         };
-        let (mut best, mut refusal) = (None::<Plan>, Refusal::NotCapturable);
+        let (mut rival, mut to_beat, mut refusal) = (Plan::EMPTY, None, Refusal::NotCapturable);
         for route in CANDIDATES {
-            let to_beat = best.as_ref().map(rank);
-            // Skipping the routes that would lose even at their floor keeps small copies cheap to plan.
-            if to_beat.is_some_and(|best| {
-                best <= (false, score(route, cost::floor(route, memory, bytes, self.profile)))
-            }) {
-                continue;
-            }
-            match self.by_route(request, route) {
-                Ok(plan) if to_beat.is_none_or(|best| rank(&plan) < best) => best = Some(plan),
-                // One of `kernel`, `staged` and `cpu` fits any memory, so only this or a graph rules all out.
-                Err(too_large @ Refusal::TooManyCalls { .. }) if route == Route::Kernel => {
-                    refusal = too_large
+            let made = match to_beat {
+                None => self.by_route(best, request, route).map(|()| to_beat = Some(rank(best))),
+                // Skipping the routes that would lose even at their floor keeps small copies cheap to plan.
+                Some(lead)
+                    if lead <= (false, score(route, cost::floor(route, memory, bytes, self.profile))) =>
+                {
+                    continue;
                 }
-                _ => {}
+                Some(_) => self.by_route(&mut rival, request, route).map(|()| {
+                    if Some(rank(&rival)) < to_beat {
+                        std::mem::swap(best, &mut rival);
+                        to_beat = Some(rank(best));
+                    }
+                }),
+            };
+            // One of `kernel`, `staged` and `cpu` fits any memory, so only this or a graph rules all out.
+            if let (Route::Kernel, Err(too_large @ Refusal::TooManyCalls { .. })) = (route, made) {
+                refusal = too_large;
             }
         }
-        best.ok_or(refusal)
+        to_beat.map(drop).ok_or(refusal)
     }
 
-    /// The plan for one route, or why it cannot make the copy.
-    pub fn by_route(&self, request: &Request, route: Route) -> Result<Plan, Refusal> {
-        let mut plan = Plan { route, legs: Default::default(), temporary: None, micros: 0.0 };
+    /// Makes `plan` the plan for one route, or says why that route cannot make the copy.
+    pub fn by_route(&self, plan: &mut Plan, request: &Request, route: Route) -> Result<(), Refusal> {
+        plan.legs.clear();
+        (plan.route, plan.temporary, plan.micros) = (route, None, 0.0);
         let transfer = &request.transfer;
         if request.overlaps {
             let memory = if transfer.touches(Memory::Device) { Memory::Device } else { Memory::Pageable };
@@ -80,12 +91,12 @@ impl<'a> Planner<'a> {
             // A kernel skips the row of a bad index. The temporary first gets the destination's own bytes,
             // so that such a row goes back as it was.
             if route == Route::Kernel && transfer.sides[End::Src].pick.is_some_and(|pick| !pick.checked) {
-                self.add(&mut plan, back.reversed(), route)?;
+                self.add(plan, back.reversed(), route)?;
             }
-            self.add(&mut plan, out, route)?;
-            self.add(&mut plan, back, route)?;
+            self.add(plan, out, route)?;
+            self.add(plan, back, route)?;
         } else {
-            self.add(&mut plan, transfer.clone(), route)?;
+            self.add(plan, transfer.clone(), route)?;
         }
         if route == Route::Dma && request.partly_registered {
             return Err(Refusal::PartlyRegistered);
@@ -93,9 +104,10 @@ impl<'a> Planner<'a> {
         if self.options.capturable && !plan.legs.iter().all(Leg::is_for_the_device) {
             return Err(Refusal::NotCapturable);
         }
-        Ok(plan)
+        Ok(())
     }
 
+    #[inline(always)]
     fn push(&self, plan: &mut Plan, transfer: Transfer, method: Method) {
         let leg = Leg { transfer, method };
         plan.micros += leg.price(self.profile);

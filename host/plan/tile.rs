@@ -242,7 +242,7 @@ mod tests {
         let src = Layout::dense(shape, elem).and_then(|dense| dense.permute(order)).unwrap();
         let (dst, sides) =
             (Layout::dense(src.shape(), elem).unwrap(), memory.map(|memory| Side::new(memory, 1 << 20, 0)));
-        Transfer::new(sides, [&src, &dst], [None; 2]).unwrap().unwrap()
+        Transfer::new(&sides, [&src, &dst], [None; 2]).unwrap().unwrap()
     }
 
     fn line_bytes(transfer: &Transfer) -> [usize; 2] {

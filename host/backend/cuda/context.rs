@@ -23,6 +23,7 @@ struct Entered<'a> {
 }
 
 impl Drop for Entered<'_> {
+    #[inline]
     fn drop(&mut self) {
         let Context { driver, handle, .. } = self.context;
         // SAFETY: both calls only restore what the thread had. They fail only once the driver has shut down.
