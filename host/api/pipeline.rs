@@ -56,18 +56,26 @@ struct ChunkMemory {
 impl<'a> Queue<'a> {
     /// Memory for `count` chunks. Three queues use it, so it stays until the scope has ended, and serves
     /// this queue's later pipelines too.
-    fn slots(&self, count: usize, sizes: [usize; 2]) -> Result<Vec<ChunkMemory>> {
-        let mut spare = self.chunks.take();
-        spare.retain(|blocks| blocks[0].bytes >= sizes[0] && blocks[1].bytes >= sizes[1]);
-        let block = |bytes| self.ferry().resources().zeroed(Memory::Device, bytes);
-        let slot = |_| {
-            let blocks = spare
-                .pop()
-                .map_or_else(|| Ok::<_, Error>(Arc::new([block(sizes[0])?, block(sizes[1])?])), Ok)?;
+    fn chunk_memory(&self, count: usize, sizes: [usize; 2]) -> Result<Vec<ChunkMemory>> {
+        let allocate = |[input, output]: [usize; 2]| -> Result<_> {
+            let block = |bytes| self.ferry().resources().zeroed(Memory::Device, bytes);
+            Ok(Arc::new([block(input)?, block(output)?]))
+        };
+        let memory = |_| {
+            let spare = self.chunks.borrow_mut().pop();
+            let blocks = match spare {
+                Some(spare) if spare[0].bytes >= sizes[0] && spare[1].bytes >= sizes[1] => spare,
+                // What is outgrown stays too, so sizes double, and their sum stays near the largest.
+                Some(small) => {
+                    allocate([0, 1].map(|half| sizes[half].max(small[half].bytes).next_power_of_two()))
+                        .or_else(|_| allocate(sizes))?
+                }
+                None => allocate(sizes)?,
+            };
             self.keep(blocks.clone());
             Ok(ChunkMemory { blocks, computed: None, downloaded: None })
         };
-        (0..count).map(slot).collect()
+        (0..count).map(memory).collect()
     }
 
     /// Sends `input` through the device chunk by chunk, into `output`, and returns once all is queued.
@@ -114,9 +122,10 @@ impl<'a> Queue<'a> {
         let wanted = (bytes / tuning.pipeline_chunks)
             .clamp(tuning.smallest_chunk, tuning.largest_chunk)
             .min(self.ferry().resources().pools.device.room() / (4 * DEPTH));
-        let steps = chunk.map_or(wanted / (bytes / extent).max(1), usize::from).clamp(1, extent);
+        let steps =
+            chunk.map_or(wanted.checked_div(bytes / extent).unwrap_or(extent), usize::from).clamp(1, extent);
         let sizes = [dense(&layouts[0], axis, steps)?.bytes(), dense(&layouts[1], axis, steps)?.bytes()];
-        let mut slots = self.slots(extent.div_ceil(steps).min(DEPTH), sizes)?;
+        let mut slots = self.chunk_memory(extent.div_ceil(steps).min(DEPTH), sizes)?;
         let [up, down] = match self.helpers.get() {
             Some(helpers) => &**helpers,
             None => {
@@ -172,7 +181,7 @@ impl<'a> Queue<'a> {
                 .map_err(|error: Error| error.within(format!("chunk {number} ({range:?}) of the pipeline")))
         })?;
         slots[last].downloaded.iter().try_for_each(|event| self.wait_for(event))?;
-        self.chunks.set(slots.into_iter().map(|slot| slot.blocks).collect());
+        self.chunks.borrow_mut().extend(slots.into_iter().map(|slot| slot.blocks));
         Ok(())
     }
 }

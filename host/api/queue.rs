@@ -43,8 +43,8 @@ pub struct Queue<'a> {
     next: OnceCell<Box<Queue<'a>>>,
     /// The queues that this one's pipelines upload and download on.
     pub(super) helpers: OnceCell<Box<[Queue<'a>; 2]>>,
-    /// The chunk memory that its last pipeline is done with.
-    pub(super) chunks: Cell<Vec<Arc<[Block; 2]>>>,
+    /// The chunk memory that its pipelines are done with.
+    pub(super) chunks: RefCell<Vec<Arc<[Block; 2]>>>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -111,7 +111,7 @@ impl<'a> Queue<'a> {
             steps: Cell::new(0),
             next: OnceCell::new(),
             helpers: OnceCell::new(),
-            chunks: Cell::default(),
+            chunks: RefCell::default(),
             borrows: PhantomData,
         }
     }

@@ -40,8 +40,7 @@ fn reap() {
                 return;
             }
         }
-        let ended: Vec<_> = running.extract_if(.., |work| work.has_ended()).collect();
-        if !ended.is_empty() {
+        for ended in running.extract_if(.., |work| work.has_ended()) {
             // The buffers' destructors are the caller's code. Without a thread for them, they run here.
             let _ = spare::run(move || drop(ended));
         }

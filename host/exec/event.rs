@@ -14,7 +14,7 @@ pub(super) struct Recorded {
 }
 
 /// A point in a queue, which another can wait for. See [`Queue::record`](crate::Queue::record).
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Event {
     /// Empty until the steps before it are on the stream.
     pub(super) recorded: Arc<OnceLock<Recorded>>,
@@ -22,9 +22,17 @@ pub struct Event {
 }
 
 impl Event {
+    /// An event that its maker must record. Until then, every wait for it blocks.
+    pub(super) fn unrecorded() -> Self {
+        Self { recorded: Arc::default(), process: Process::default() }
+    }
+
     #[cfg(feature = "cudarc")]
     pub(crate) fn at(mark: Arc<dyn Mark>) -> Self {
-        Self { recorded: Arc::new(Recorded { mark: Some(mark), outcome: Ok(()) }.into()), ..Self::default() }
+        Self {
+            recorded: Arc::new(Recorded { mark: Some(mark), outcome: Ok(()) }.into()),
+            ..Self::unrecorded()
+        }
     }
 
     /// Whether the work before the event has ended, well or badly.

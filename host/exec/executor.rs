@@ -61,7 +61,7 @@ impl Executor {
     }
 
     pub fn record(&self) -> Result<Event> {
-        let event = Event::default();
+        let event = Event::unrecorded();
         let recorded = event.clone();
         self.dispatch(false, move |timeline| timeline.record(&recorded)).map(|()| event)
     }

@@ -12,6 +12,7 @@ use crate::memory::pool::{Allowance, Block, Pools};
 use crate::plan::profile::Profile;
 use crate::route::builder::{Builder, Scratch};
 use crate::route::built_in::BuiltIn;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ pub struct Resources {
     pub profile: Profile,
     pub pools: Pools,
     pub crew: Arc<Crew>,
-    /// Clears new device memory.
-    housekeeping: Arc<dyn Stream>,
+    /// Clears new device memory, for one caller at a time, so that each hears of its own failure.
+    housekeeping: Mutex<Arc<dyn Stream>>,
     pub backend: Arc<dyn Backend>,
     pub process: Process,
 }
@@ -37,7 +38,7 @@ impl Resources {
         let crew =
             Arc::new(Crew::new(profile.machine.threads, Duration::from_micros(profile.tuning.linger_us)));
         let (pools, housekeeping) =
-            (Pools::new(&backend, &crew, device, pinned), backend.stream(Priority::Urgent)?);
+            (Pools::new(&backend, &crew, device, pinned), Mutex::new(backend.stream(Priority::Urgent)?));
         Ok(Self { kernels, profile, pools, crew, housekeeping, backend, process: Process::default() })
     }
 
@@ -55,7 +56,7 @@ impl Resources {
         }
         if memory == Memory::Device {
             // SAFETY: the block is ours alone.
-            unsafe { self.housekeeping.run(&[Op::Zero { address, bytes }]) }?;
+            unsafe { self.housekeeping.lock().run(&[Op::Zero { address, bytes }]) }?;
         } else {
             // SAFETY: the block is ours alone, and each part has one thread.
             let clear = |part: usize| unsafe {

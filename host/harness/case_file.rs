@@ -6,7 +6,7 @@ use crate::{Error, Result};
 use serde::Deserialize;
 use std::path::Path;
 
-/// The most bytes that the TOML parser was seen to need for each mark of a kind in the text: a comma of a
+/// The most bytes that the TOML parser needs for each mark of a kind in the text: a comma of a
 /// list, which brings an item with it; and the start of a table or of a dotted key's part.
 const BYTES_FOR_A_MARK: usize = 320;
 const BYTES_FOR_A_TABLE: usize = 1600;

@@ -244,8 +244,8 @@ tuning! {
     doorbell_blocks: u32 = 1024, Fitted, 1..=65_536;
     /// Microseconds for which the host spins on the doorbell before it leaves the waiting to the driver.
     doorbell_patience_us: u64 = 400, Reasoned, 0..=100_000;
-    /// Microseconds between a spinning host's questions to the driver. Most round trips end before the first.
-    query_us: u64 = 20, Reasoned, 1..=10_000;
+    /// Microseconds between a spinning host's questions to the driver, each of which takes one or two.
+    query_us: u64 = 100, Reasoned, 1..=10_000;
     /// The resident kernel leaves after this many microseconds without a request, so that frees barely wait.
     resident_idle_us: u64 = 1000, Reasoned, 100..=1_000_000;
     /// And after this many in any case.

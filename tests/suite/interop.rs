@@ -33,6 +33,7 @@ mod with_cust {
         let (mut theirs, locked) =
             (DeviceBuffer::from_slice(&[1u32, 2, 3, 4]).unwrap(), LockedBuffer::new(&9u32, 2).unwrap());
         assert_eq!(ferry.to_vec(ferry.view_cust(&theirs)?.flip(0)?)?, [4, 3, 2, 1]);
+        assert!(matches!(Ferry::cpu().view_cust(&theirs), Err(Error::ForeignMemory { .. })));
         // SAFETY: the buffer outlives the view, and nothing writes it.
         let nines = unsafe { ferry.view_raw(locked.as_ptr(), 2) }?;
         assert_eq!(nines.memory(), Memory::Registered);

@@ -21,6 +21,7 @@ crate::on_each_backend!(
     a_pipeline_streams_more_than_the_device_holds,
     a_pipeline_returns_while_its_chunks_are_in_flight,
     a_pipeline_follows_the_queues_earlier_steps,
+    pipelines_of_many_sizes_reuse_their_memory,
     a_waker_may_drop_its_handle,
     a_panic_in_a_pipeline_names_its_chunk,
     eight_threads_make_100_000_transfers,
@@ -197,6 +198,27 @@ fn a_pipeline_streams_more_than_the_device_holds(ferry: &Ferry) -> Result<()> {
         })?;
         assert!(output.as_slice()? == bytes.chunks(2000).map(|row| row[77]).collect::<Vec<_>>());
     }
+    Ok(())
+}
+
+fn pipelines_of_many_sizes_reuse_their_memory(ferry: &Ferry) -> Result<()> {
+    let sizes = (1..=40).flat_map(|round| [round * MIB / 40, 1000]).chain([3 * MIB, MIB].repeat(10));
+    let (input, mut outputs) = (pattern(3 * MIB), sizes.map(|len| vec![0; len]).collect::<Vec<_>>());
+    let (mut no_bytes, mut chunks) = (ferry.pinned::<u8>(&[1 << 50, 0])?, 0);
+    ferry.scope(|queue| {
+        for output in &mut outputs {
+            let (input, output) = (View::from(&input[..output.len()]), ViewMut::from(&mut output[..]));
+            queue.pipeline(input, output, 0, |chunk| queue.copy(chunk.input, chunk.output))?;
+        }
+        assert!(ferry.usage(Device).held <= 12 * MIB, "{:?}", ferry.usage(Device));
+        let empty = View::from(&input[..0]).reshape(&[1 << 50, 0])?;
+        queue.pipeline(empty, no_bytes.view_mut(), 0, |_| {
+            chunks += 1;
+            assert_eq!(chunks, 1, "no bytes take one chunk");
+            Ok(())
+        })
+    })?;
+    assert!(outputs.iter().all(|output| input.starts_with(output)));
     Ok(())
 }
 

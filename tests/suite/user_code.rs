@@ -16,7 +16,11 @@ crate::on_each_backend!(
     a_conversion_cannot_move_a_loan_behind_the_check,
     a_blocking_call_never_gives_way_inside_run_block,
 );
-crate::tests!(destructors_may_wait_while_a_block_unwinds);
+crate::tests!(
+    destructors_may_wait_while_a_block_unwinds,
+    a_block_may_panic_in_a_destructor_of_another_panic,
+    a_detached_buffers_destructor_may_wait_for_anothers,
+);
 
 /// An executor that polls where it is woken.
 struct Inline(Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>);
@@ -107,4 +111,37 @@ fn destructors_may_wait_while_a_block_unwinds() {
     };
     let panic = catch_unwind(AssertUnwindSafe(|| arch::run_block(Grid::new(1, 4), 0, &block))).unwrap_err();
     assert_eq!((panic.downcast_ref::<&str>(), dropped.get()), (Some(&"on purpose"), 3));
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+fn a_block_may_panic_in_a_destructor_of_another_panic() {
+    let (block_failed, block) = (Cell::new(false), || {
+        assert!(arch::thread_index() != 1, "on purpose");
+        let _waiting = OnDrop(arch::pause);
+        arch::sync_block();
+    });
+    let outer = || {
+        let _inner = OnDrop(|| {
+            block_failed.set(catch_unwind(|| arch::run_block(Grid::new(1, 3), 0, &block)).is_err())
+        });
+        panic!("on purpose")
+    };
+    assert!(catch_unwind(AssertUnwindSafe(outer)).is_err() && block_failed.get());
+}
+
+fn a_detached_buffers_destructor_may_wait_for_anothers() {
+    let (ferry, (other, waited_for), (done, finished)) =
+        (Ferry::cpu(), mpsc::channel::<()>(), mpsc::channel());
+    let waiting = OnDrop(move || done.send(waited_for.recv().is_err()).unwrap());
+    let (first, second) = (ferry.start(waiting, |_, _| Ok(())), ferry.start(other, |_, _| Ok(())));
+    first.detach();
+    second.detach();
+    assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok(true));
 }

@@ -58,7 +58,8 @@ struct RunningBlock {
     warps: Vec<Barrier>,
     /// What each thread offers to the current warp operation.
     offers: Vec<Cell<u32>>,
-    /// The CPU thread was already unwinding when the block started.
+    /// The CPU thread was already unwinding when the block started. Nothing then shows which of the block's
+    /// threads may be made to unwind, so after a panic the others run to their end.
     began_in_panic: bool,
     abandoned: Cell<bool>,
     /// The first panic, which [`run_block`] passes on.
@@ -70,7 +71,7 @@ struct Abandoned;
 
 impl RunningBlock {
     fn abandon(&self, panic: Box<dyn Any + Send>) {
-        self.abandoned.set(true);
+        self.abandoned.set(!self.began_in_panic);
         if !panic.is::<Abandoned>() && self.panic.borrow().is_none() {
             self.panic.replace(Some(panic));
         }
@@ -97,6 +98,12 @@ impl RunningBlock {
 
     fn warp(&self) -> &Barrier {
         &self.warps[(self.thread.get() / WARP) as usize]
+    }
+
+    /// Takes the current thread out of its barriers.
+    fn leave(&self) {
+        self.barrier.leave();
+        self.warp().leave();
     }
 
     fn exchange<R>(&self, value: u32, read: impl FnOnce(&[Cell<u32>]) -> R) -> R {
@@ -157,8 +164,7 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
         match coroutine.resume(()) {
             CoroutineResult::Yield(()) => waiting.push((thread, coroutine)),
             CoroutineResult::Return(()) => {
-                block.barrier.leave();
-                block.warp().leave();
+                block.leave();
                 STACKS.with_borrow_mut(|stacks| stacks.push(coroutine.into_stack()));
             }
         }
@@ -167,7 +173,9 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
         let Ok(stack) = STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)
         else {
             block.abandon(Box::new("there is no memory for a thread's stack"));
-            break;
+            block.thread.set(thread);
+            block.leave();
+            continue;
         };
         // SAFETY: the coroutine borrows `block` and `kernel`, and ends or is dropped in this function.
         let coroutine = unsafe {

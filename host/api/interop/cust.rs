@@ -3,7 +3,7 @@
 use crate::api::ferry::Ferry;
 use crate::api::pending::Pending;
 use crate::api::queue::Queue;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::memory::view::{View, ViewMut};
 use bytemuck::Pod;
 use cust::memory::{DeviceBuffer, DeviceCopy};
@@ -12,7 +12,11 @@ use cust::stream::Stream;
 impl Ferry {
     /// cust's safe calls, such as `set_8`, return with their work still queued on the default stream, which
     /// cuferry's streams do not wait for.
-    fn wait_for_cust(&self) -> Result<()> {
+    fn wait_for_cust<T: DeviceCopy>(&self, buffer: &DeviceBuffer<T>) -> Result<()> {
+        // The CPU back end would take the address for one of the host's.
+        if !self.info().is_gpu {
+            return Err(Error::ForeignMemory { address: buffer.as_device_ptr().as_raw() as usize });
+        }
         // SAFETY: null is the default stream, which is always there.
         unsafe { self.usable_stream(std::ptr::null_mut()) }?.try_wait()
     }
@@ -24,7 +28,7 @@ impl Ferry {
     /// If the buffer is another context's, or the default stream cannot be waited for because a blocking
     /// stream is capturing a graph.
     pub fn view_cust<'a, T: Pod + DeviceCopy>(&self, buffer: &'a DeviceBuffer<T>) -> Result<View<'a, T>> {
-        self.wait_for_cust()?;
+        self.wait_for_cust(buffer)?;
         // SAFETY: the view borrows the buffer, and safe work on it has ended. Whoever launched unsafe work on
         // it answers for that.
         unsafe { self.view_raw(buffer.as_device_ptr().as_ptr(), buffer.len()) }
@@ -38,7 +42,7 @@ impl Ferry {
         &self,
         buffer: &'a mut DeviceBuffer<T>,
     ) -> Result<ViewMut<'a, T>> {
-        self.wait_for_cust()?;
+        self.wait_for_cust(buffer)?;
         // SAFETY: as in `view_cust`, and the borrow is exclusive.
         unsafe { self.view_raw_mut(buffer.as_device_ptr().as_mut_ptr(), buffer.len()) }
     }
