@@ -95,3 +95,13 @@ fn each_layer_imports_only_those_below_it() {
         }
     }
 }
+
+#[test]
+fn the_suite_has_no_test_that_its_runner_would_miss() {
+    for file in sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite")) {
+        assert!(
+            !std::fs::read_to_string(&file).unwrap().contains("#[test]"),
+            "{file:?}: use the macros in main.rs"
+        );
+    }
+}

@@ -111,14 +111,15 @@ fn cpu(ferry: &Ferry) -> Result<CpuCosts> {
     })
 }
 
-/// The fewest blocks with which a kernel comes within 3% of its best upload.
+/// The fewest blocks with which a kernel comes within 3% of its best upload. Fewer than eight are never
+/// tried: they may do for a flat copy, but gathers and strided copies use the same number.
 fn link_blocks(ferry: &Ferry) -> Result<f64> {
     let timed = |blocks: u32| {
         let options = Options { multiprocessors: blocks.try_into().ok(), ..Options::default() };
         micros_with(ferry, flat([Pinned, Device], LARGE), [Route::Kernel], options)
             .map(|[time]| (blocks, time))
     };
-    let times = [2, 4, 8, 16, 32, 64].map(timed).into_iter().collect::<Result<Vec<_>>>()?;
+    let times = [8, 16, 32, 64].map(timed).into_iter().collect::<Result<Vec<_>>>()?;
     let best = times.iter().map(|&(_, time)| time).fold(f64::INFINITY, f64::min);
     Ok(times.into_iter().find(|&(_, time)| time <= 1.03 * best).map_or(f64::NAN, |(blocks, _)| blocks.into()))
 }
@@ -127,8 +128,7 @@ fn link_blocks(ferry: &Ferry) -> Result<f64> {
 fn tuning(ferry: &Ferry, latency_us: f64) -> Result<Tuning> {
     const CALLS: usize = 8;
     let calls = Case::new("", SMALL, &[CALLS], spread_rows(Pinned.into(), CALLS), Device);
-    let rows = Case::new("", 16, &[PIECES], SideSpec::from(Pageable).strided(0, &[128]), Device);
-    let ([calls], [rows]) = (micros(ferry, calls, [Route::Dma])?, micros(ferry, rows, [Route::Dma])?);
+    let [calls] = micros(ferry, calls, [Route::Dma])?;
     let (list, src, mut dst) = (Vec::from_iter((0..RUNS as u32).rev()), vec![0u8; RUNS], vec![0u8; RUNS]);
     let check = || {
         ferry
@@ -137,7 +137,6 @@ fn tuning(ferry: &Ferry, latency_us: f64) -> Result<Tuning> {
     };
     let mut measured = vec![
         ("call_us", beyond(calls, latency_us) / (CALLS - 1) as f64),
-        ("pageable_row_us", beyond(rows, latency_us) / PIECES as f64),
         ("repeat_check_us", time(BUDGET, check)?.median_us / RUNS as f64),
     ];
     // The CPU back end does not confine its kernels.

@@ -100,8 +100,8 @@ tuning! {
     call_us: f64 = 3.0, Calibrated, 0.01..=1e4;
     /// Microseconds that the driver's batch call takes before its first piece.
     batch_call_us: f64 = 6.0, Fitted, 0.0..=1e4;
-    /// Microseconds for each row of a strided pageable copy, which the driver makes row by row.
-    pageable_row_us: f64 = 0.35, Calibrated, 0.001..=1e3;
+    /// The most microseconds for each row of a strided pageable copy, which the driver makes row by row.
+    pageable_row_us: f64 = 0.35, Fitted, 0.001..=1e3;
     /// Microseconds that a 2D or 3D copy over the link takes beyond a flat one.
     strided_setup_us: f64 = 1.0, Fitted, 0.0..=1e3;
     /// Microseconds that a stream stands still around a step that runs on the CPU, as timed on an H200.

@@ -19,6 +19,7 @@ mod properties;
 mod queues;
 mod signals;
 mod starter;
+mod threads;
 mod user_code;
 mod views;
 
