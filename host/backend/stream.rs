@@ -72,6 +72,12 @@ pub trait Stream: Progress {
     /// The driver's handle, if there is a driver.
     fn raw(&self) -> Option<RawStream>;
 
+    /// Runs `work`, which makes several calls on this stream and runs none of the user's code. That spares
+    /// each call its own set-up.
+    fn stay(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
     /// Submits some steps, and waits for them even after a failure.
     ///
     /// # Safety

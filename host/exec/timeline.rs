@@ -198,7 +198,7 @@ impl Timeline {
     /// # Safety
     /// All that the program names is valid and free of conflicting accesses for the whole call.
     pub unsafe fn run(&self, program: &Program, doorbell: &Doorbell, label: Label) -> Result<()> {
-        self.attempt(|outstanding| {
+        let run = |outstanding: &mut Outstanding| {
             if program.rings {
                 doorbell.reset();
             }
@@ -213,7 +213,10 @@ impl Timeline {
             let ended = issued.and(self.settle(outstanding));
             // SAFETY: the program has ended.
             ended.and(unsafe { program.take_index_error() }.map_err(|error| error.within(label)))
-        })
+        };
+        let mut result = Ok(());
+        self.stream.stay(&mut || result = self.attempt(run));
+        result
     }
 
     /// Marks the end of what has been submitted, even after a failure.

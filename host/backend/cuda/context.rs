@@ -4,6 +4,12 @@ use super::driver::{Libcuda, unusable};
 use super::types::{CAPTURE_RELAXED, ContextHandle, DeviceHandle};
 use crate::base::error::Result;
 use crate::base::fork::Process;
+use std::cell::Cell;
+
+thread_local! {
+    /// The context that this thread is inside [`Context::stay`] for.
+    static STAYING: Cell<Option<ContextHandle>> = const { Cell::new(None) };
+}
 
 /// A context, which every resource made in it keeps alive.
 pub struct Context {
@@ -72,6 +78,9 @@ impl Context {
     #[inline]
     pub fn enter<T>(&self, calls: impl FnOnce(&'static Libcuda) -> Result<T>) -> Result<T> {
         self.process.check()?;
+        if STAYING.get() == Some(self.handle) {
+            return calls(self.driver);
+        }
         let (mut before, mut capture_mode) = (ContextHandle::default(), CAPTURE_RELAXED);
         // SAFETY: the calls change only this thread's state, and the handle is valid as long as `self`.
         let _entered = unsafe {
@@ -84,6 +93,24 @@ impl Context {
             entered
         };
         calls(self.driver)
+    }
+
+    /// Enters once for all of `work`, whose own calls of [`enter`](Self::enter) then cost nothing. `work`
+    /// runs none of the user's code, which might change the thread's context.
+    pub fn stay(&self, work: &mut dyn FnMut()) {
+        struct Leaving(Option<ContextHandle>);
+        impl Drop for Leaving {
+            fn drop(&mut self) {
+                STAYING.set(self.0);
+            }
+        }
+        let stayed = self.enter(|_| {
+            let _leaving = Leaving(STAYING.replace(Some(self.handle)));
+            work();
+            Ok(())
+        });
+        // Its first call will report why the context cannot be entered.
+        stayed.unwrap_or_else(|_| work());
     }
 
     /// Releases a resource. That fails only once the context is lost, which released it too.

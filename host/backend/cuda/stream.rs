@@ -169,6 +169,10 @@ impl Stream for CudaStream {
         })
     }
 
+    fn stay(&self, work: &mut dyn FnMut()) {
+        self.context.stay(work);
+    }
+
     fn record(&self) -> Result<Arc<dyn Mark>> {
         // SAFETY: the stream is valid, and the event is from the line before.
         self.context.enter(|driver| unsafe {
