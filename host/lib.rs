@@ -21,7 +21,7 @@
 //! | Copy on a stream of your own | [`Ferry::start_on_raw`], [`Ferry::scope_on_raw`] |
 //! | Make many copies at once, or one many times | [`Batch`], [`Prepared`] |
 //! | Choose or understand the route | [`Options`], [`Ferry::explain`] |
-//! | Run your own kernels | [`Ferry::load`], [`Queue::launch`], [`gpu`] |
+//! | Run your own kernels | [`Ferry::load`], [`entry!`], [`Queue::launch_with`], [`gpu`] |
 
 mod api;
 mod backend;
@@ -34,9 +34,12 @@ mod memory;
 mod plan;
 mod route;
 
+pub use api::arguments::{Arguments, Parameters};
 pub use api::batch::Batch;
 pub use api::config::Config;
 pub use api::ferry::Ferry;
+#[cfg(feature = "cust")]
+pub use api::interop::cust::CustArg;
 pub use api::launch::{Kernel, Module};
 pub use api::pending::{Failure, Pending};
 pub use api::pipeline::{Chunk, Pipeline};
@@ -49,7 +52,7 @@ pub use backend::simulation::{Fault, Simulation};
 pub use base::error::{Error, Result};
 pub use base::terms::{MAX_RANK, Memory, Refusal, Route};
 pub use cuferry_gpu as gpu;
-pub use cuferry_gpu::arch::Grid;
+pub use cuferry_gpu::arch::{Grid, Grid3};
 pub use exec::event::Event;
 pub use layout::array::Layout;
 pub use layout::indices::Index;

@@ -7,9 +7,10 @@
 use crate::group::DEPTH;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions};
+use crate::picks::{Address, Picks, RowNumber};
 use crate::slot::{self, EdgeWords, Lead, Run, Slot};
 use crate::view::{View, ViewMut};
-use crate::walk::{MAX_BYTES, Walk};
+use crate::walk::{MAX_BYTES, Walk, repeated};
 use bytemuck::Pod;
 
 /// Copies the slots `first..first + count` of a run.
@@ -17,6 +18,7 @@ use bytemuck::Pod;
 pub(crate) unsafe fn slots(group: Group, run: Run, lead: Lead, first: u32, count: u32) {
     let ends = EdgeWords::new(run.src, run.src + run.len as usize);
     for columns in group.rounds(count) {
+        group.converge(columns, count);
         let mut slots = [Slot::default(); DEPTH];
         unroll!(i < 4, {
             slots[i] = run.slot(first + columns[i], lead);
@@ -64,10 +66,10 @@ pub unsafe fn fetch(group: Group, dst: *mut u8, src: *const u8, len: usize) {
     unsafe { led(group, dst, src, len, Lead::Source) }
 }
 
-/// Why [`strided`] copied nothing.
+/// Why [`strided`] or [`rows`] copied nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refused {
-    /// The views' shapes differ.
+    /// The views' shapes differ, or a list of rows has gaps.
     Shapes,
     /// The views hold more than 1 GiB; slice them.
     TooLarge,
@@ -120,6 +122,56 @@ pub unsafe fn strided<T: Pod, const N: usize>(
     let lead = Lead::of(src.is_on_host(), dst.is_on_host());
     let walk = Walk::new(src.as_ptr() as usize, dst.as_mut_ptr() as usize, run, axes, Dimension::UNIT, lead);
     // SAFETY: the walk covers exactly the views' elements, and the caller vouches for exclusive access.
+    unsafe { walk.copy(group) };
+    Ok(())
+}
+
+/// Copies row `numbers[i]` of `table` to row `i` of `dst`, with many rows in flight at once. It is the
+/// library's own gather, so use it to bring rows of a host table into shared memory before you compute on them.
+///
+/// The numbers are `u32`, `i32` or `i64`, and are read often: keep them in device or shared memory. One that
+/// the table does not have leaves its row of `dst` as it was.
+///
+/// # Errors
+/// See [`Refused`].
+///
+/// # Safety
+/// As [`strided`], with `table` and `numbers` as the source.
+#[inline(always)]
+pub unsafe fn rows<T: Pod, I: RowNumber>(
+    group: Group,
+    dst: ViewMut<T, 2>,
+    table: View<T, 2>,
+    numbers: View<I, 1>,
+) -> Result<(), Refused> {
+    let ([count, width], [rows, table_width], size) = (dst.shape(), table.shape(), size_of::<T>());
+    let has_gaps = count > 1 && numbers.strides()[0] != size_of::<I>() as isize;
+    if count != numbers.len() || width != table_width || has_gaps {
+        return Err(Refused::Shapes);
+    }
+    if dst.len() * size > MAX_BYTES {
+        return Err(Refused::TooLarge);
+    }
+    if dst.is_empty() || rows == 0 {
+        return Ok(());
+    }
+    let (src, from, to) = (table.as_ptr() as usize, table.strides(), dst.strides());
+    let (run, along_row) = match from[1] == size as isize && to[1] == size as isize {
+        true => (width * size, Dimension::UNIT),
+        false => (size, Dimension::new(width as u32, from[1], to[1])),
+    };
+    let mut walk = Walk::new(
+        src,
+        dst.as_mut_ptr() as usize,
+        run,
+        Dimensions { rank: 1, axes: [along_row] },
+        Dimension::new(count as u32, from[0], to[0]),
+        Lead::of(table.is_on_host(), dst.is_on_host()),
+    );
+    let picks = Picks { list: Address::new(numbers.as_ptr() as usize), rows, kind: I::KIND, ..Picks::NONE };
+    let (start, end) = repeated(repeated((src, src + size), width, from[1]), rows, from[0]);
+    walk.pick(picks, Picks::NONE, EdgeWords::new(start, end));
+    // SAFETY: the walk covers `dst` and rows that it checks against the table, and the caller keeps others away.
     unsafe { walk.copy(group) };
     Ok(())
 }

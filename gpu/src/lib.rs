@@ -3,7 +3,8 @@
 //!
 //! | Need | Use |
 //! |---|---|
-//! | Declare a kernel | [`kernel!`], [`panic_handler!`] |
+//! | Declare a kernel | [`kernel!`], with the [`prelude`] |
+//! | Compute with floats | [`math`] |
 //! | Index an array that the host passed | [`View`], [`ViewMut`] |
 //! | Copy at thread, warp, block or grid scope | [`copy`], [`Group`] |
 //! | Stream host memory through shared memory | [`Reader`] |
@@ -11,7 +12,7 @@
 //! | Ask the host for a DMA transfer | [`DmaPort`] |
 //!
 //! The same source compiles with Rust-CUDA, with rustc's NVPTX target, and for the host, where cuferry's
-//! CPU back end runs it. Only [`arch`] differs. Grids and blocks are one-dimensional.
+//! CPU back end runs it. Only [`arch`] differs.
 //!
 //! ```
 //! use cuferry_gpu::{Group, arch, copy};
@@ -25,7 +26,10 @@
 //! ```
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
-#![cfg_attr(all(target_arch = "nvptx64", not(feature = "rust-cuda")), feature(abi_ptx, stdarch_nvptx))]
+#![cfg_attr(
+    all(target_arch = "nvptx64", not(feature = "rust-cuda")),
+    feature(allow_internal_unstable, stdarch_nvptx)
+)]
 
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
@@ -48,6 +52,7 @@ mod group;
 pub mod index;
 #[doc(hidden)]
 pub mod kernels;
+pub mod math;
 #[doc(hidden)]
 pub mod picks;
 mod reader;
@@ -64,5 +69,14 @@ pub use reader::Reader;
 pub use ring::{Message, Ring};
 pub use view::{View, ViewMut};
 
-#[cfg(any(feature = "kernels", feature = "lab"))]
-panic_handler!();
+/// What most kernels need: `use cuferry_gpu::prelude::*`.
+pub mod prelude {
+    pub use crate::math::{Float, Half, bf16, f16};
+    pub use crate::{Group, View, ViewMut, arch, copy, kernel};
+}
+
+/// Does nothing: this crate has the panic handler, which stops the kernel with an error.
+#[macro_export]
+macro_rules! panic_handler {
+    () => {};
+}

@@ -42,6 +42,26 @@ impl IndexType {
     }
 }
 
+/// An integer type that can hold row numbers: `u32`, `i32` or `i64`.
+///
+/// # Safety
+/// `KIND` names the type itself.
+pub unsafe trait RowNumber: bytemuck::Pod {
+    /// Which of them it is.
+    const KIND: IndexType;
+}
+
+macro_rules! row_numbers {
+    ($($ty:ty = $kind:ident),*) => {$(
+        // SAFETY: each is listed with its own kind.
+        unsafe impl RowNumber for $ty {
+            const KIND: IndexType = IndexType::$kind;
+        }
+    )*};
+}
+
+row_numbers!(u32 = U32, i32 = I32, i64 = I64);
+
 /// The rows that one side of a copy takes from its table.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

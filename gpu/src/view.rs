@@ -106,6 +106,15 @@ impl<T: Pod, const N: usize> View<T, N> {
     }
 }
 
+impl<T: Pod> View<T, 2> {
+    /// One row, or `None` if that is out of bounds.
+    #[inline(always)]
+    pub fn row(self, row: usize) -> Option<View<T, 1>> {
+        let Self { address, shape, strides, on_host, element } = self.slice::<0>(row..row.wrapping_add(1))?;
+        Some(View { address, shape: [shape[1]], strides: [strides[1]], on_host, element })
+    }
+}
+
 /// A [`View`] that a kernel may also write.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
@@ -119,6 +128,22 @@ impl<T: Pod, const N: usize> ViewMut<T, N> {
     #[inline(always)]
     pub unsafe fn from_view(view: View<T, N>) -> Self {
         Self(view)
+    }
+
+    /// A row-major array at the start of the block's shared memory. Its elements are not initialised.
+    ///
+    /// # Safety
+    /// This runs in a kernel whose launch asked for that many bytes, and `T` is aligned to at most 16.
+    #[inline(always)]
+    pub unsafe fn in_shared_memory(shape: [usize; N]) -> Self {
+        let mut strides = [size_of::<T>() as isize; N];
+        unroll!(a < 16, {
+            if a + 1 < N {
+                strides[N - 2 - a] = strides[N - 1 - a] * shape[N - 1 - a] as isize;
+            }
+        });
+        // SAFETY: the caller's launch has the bytes, and shared memory is aligned to 16.
+        Self(unsafe { View::from_raw(crate::arch::shared_memory() as usize, shape, strides, false) })
     }
 
     /// The address of element `[0, 0, ..]`.

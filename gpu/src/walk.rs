@@ -121,6 +121,7 @@ impl<const N: usize> Walk<N> {
     }
 
     /// Takes the outermost axis's rows from lists. `ends` are those of the source's whole table.
+    #[inline(always)]
     pub fn pick(&mut self, source: Picks, destination: Picks, ends: EdgeWords) {
         (self.picks, self.ends) = ([source, destination], ends);
     }
@@ -219,6 +220,7 @@ impl<const N: usize> Walk<N> {
     #[inline(always)]
     pub(crate) unsafe fn copy(&self, group: Group) {
         for items in group.rounds(self.items()) {
+            group.converge(items, self.items());
             // SAFETY: the caller vouches for the walk's addresses, and `rounds` gives each item one thread.
             unsafe { self.either(items) };
         }
@@ -227,7 +229,13 @@ impl<const N: usize> Walk<N> {
 
 /// The source's reach, from its start to its end, when it is repeated along `axis`.
 #[inline(always)]
-fn along((start, end): (usize, usize), axis: Dimension) -> (usize, usize) {
-    let span = (axis.extent.get() as isize - 1).wrapping_mul(axis.src);
+fn along(reach: (usize, usize), axis: Dimension) -> (usize, usize) {
+    repeated(reach, axis.extent.get() as usize, axis.src)
+}
+
+/// A reach, when it is repeated `extent` times, `stride` bytes apart.
+#[inline(always)]
+pub(crate) fn repeated((start, end): (usize, usize), extent: usize, stride: isize) -> (usize, usize) {
+    let span = (extent as isize - 1).wrapping_mul(stride);
     (start.wrapping_add_signed(span.min(0)), end.wrapping_add_signed(span.max(0)))
 }

@@ -1,5 +1,6 @@
 //! What programs call: typed, borrowing, and thin over the layers below.
 
+pub mod arguments;
 pub mod batch;
 pub mod buffers;
 pub mod calibration;

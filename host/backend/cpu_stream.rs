@@ -8,7 +8,7 @@ use super::stream::{Mark, Progress, RawStream, Stream};
 use crate::base::error::{Error, Result};
 use crate::base::fork::Process;
 use crate::base::threads::{crew::Crew, worker::Worker};
-use cuferry_gpu::arch::{self, Grid};
+use cuferry_gpu::arch::{self, Grid3};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -50,7 +50,7 @@ impl CpuDevice {
         Ok(())
     }
 
-    fn launch(&self, function: &Function, grid: Grid, params: usize) -> Result<()> {
+    fn launch(&self, function: &Function, grid: Grid3, params: usize) -> Result<()> {
         let failure = OnceLock::new();
         let block = |index: usize| {
             let run = || {
@@ -61,9 +61,10 @@ impl CpuDevice {
                 failure.get_or_init(|| error);
             }
         };
+        let blocks = grid.blocks.iter().product::<u32>() as usize;
         match function.blocks_overlap {
-            true => (0..grid.blocks as usize).for_each(block),
-            false => self.crew.for_each(grid.blocks as usize, block),
+            true => (0..blocks).for_each(block),
+            false => self.crew.for_each(blocks, block),
         }
         failure.into_inner().map_or(Ok(()), Err)
     }

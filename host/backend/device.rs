@@ -1,7 +1,8 @@
 //! A device: its memory, its streams and its code.
 
 use super::info::DeviceInfo;
-use super::op::Code;
+use super::op::{Code, LoadedModule};
+use super::signature::Signatures;
 use super::status::PTX_TOO_NEW;
 use super::stream::{RawStream, Stream};
 use crate::base::error::{Error, Result};
@@ -99,7 +100,7 @@ pub trait Backend: Send + Sync {
     fn load(&self, ptx: &str, compile: Compile) -> Result<Arc<dyn Code>>;
 
     /// Loads the newest of `versions` that the card can run and the driver can read.
-    fn load_newest(&self, versions: &[Ptx<'_>], compile: Compile) -> Result<Arc<dyn Code>> {
+    fn load_newest(&self, versions: &[Ptx<'_>], compile: Compile) -> Result<LoadedModule> {
         let DeviceInfo { is_gpu, sm, .. } = *self.info();
         let mut fitting: Vec<_> = versions.iter().filter(|ptx| !is_gpu || ptx.sm <= sm).collect();
         fitting.sort_by_key(|ptx| ptx.sm);
@@ -113,9 +114,21 @@ pub trait Backend: Send + Sync {
                         break;
                     }
                 }
-                loaded => return loaded,
+                loaded => return Ok(LoadedModule { code: loaded?, signatures: Signatures::of(ptx.text) }),
             }
         }
         Err(Error::Load { what: "the PTX".into(), cause })
     }
+}
+
+/// The PTX that `cuferry-build` compiled in this package's build script, as
+/// [`Ferry::load`](crate::Ferry::load) takes it. Pass the kernels' name if the script gave them one.
+#[macro_export]
+macro_rules! include_ptx {
+    () => {
+        $crate::include_ptx!("kernels")
+    };
+    ($name:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $name, ".ptx.rs")).map(|(sm, text)| $crate::Ptx { sm, text })
+    };
 }

@@ -7,6 +7,7 @@ pub mod cuda;
 pub mod device;
 pub mod info;
 pub mod op;
+pub mod signature;
 pub mod simulation;
 pub mod status;
 pub mod stream;

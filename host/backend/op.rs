@@ -1,8 +1,10 @@
 //! The steps that a stream runs.
 
+use super::signature::Signatures;
 use crate::base::error::Result;
-use cuferry_gpu::arch::Grid;
+use cuferry_gpu::arch::Grid3;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// One driver copy: `depth` planes of `height` rows of `width` bytes. Pairs hold the source's value first.
@@ -58,12 +60,21 @@ pub trait Code: Send + Sync {
     fn function(&self, name: &str) -> Result<Option<NonZeroUsize>>;
 }
 
+/// Loaded code, and what its PTX says.
+pub struct LoadedModule {
+    pub code: Arc<dyn Code>,
+    pub signatures: Option<Signatures>,
+}
+
 /// A kernel, in the form that each back end runs.
 pub struct Function {
     /// The driver's handle.
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub handle: Option<NonZeroUsize>,
-    /// Runs one thread on the CPU, given the address of the parameter.
+    /// Where each of the kernel's parameters starts in a launch's value.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub starts: Vec<usize>,
+    /// Runs one thread on the CPU, given the address of that value.
     pub on_cpu: Box<dyn Fn(usize) + Send + Sync>,
     /// Its blocks write equal bytes to the same places, which CPU threads may not do at once.
     pub blocks_overlap: bool,
@@ -71,15 +82,32 @@ pub struct Function {
 }
 
 impl Function {
-    /// The kernel `name` of `code`, which `on_cpu` is the host build of.
-    pub fn new<P: Copy + 'static>(code: &Arc<dyn Code>, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
-        // SAFETY: whoever submits a launch vouches for the kernel and for its parameter's type.
-        let on_cpu = Box::new(move |params| unsafe { on_cpu(*(params as *const P)) });
-        Ok(Self { handle: code.function(name)?, on_cpu, blocks_overlap: false, _keeps_loaded: code.clone() })
+    /// The kernel `name`, which takes one `P`, and which `on_cpu` is the host build of.
+    pub fn new<P: Copy + 'static>(module: &LoadedModule, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
+        Self::with_arguments(module, name, std::slice::from_ref(&(0..size_of::<P>())), on_cpu)
     }
 
-    pub fn launch(self: &Arc<Self>, grid: Grid, params: impl Send + Sync + 'static) -> Op {
-        Op::Launch { function: self.clone(), grid, params: Arc::new(params) }
+    /// The same for a kernel whose `arguments` lie at these bytes of a `P`.
+    pub fn with_arguments<P: Copy + 'static>(
+        LoadedModule { code, signatures }: &LoadedModule,
+        name: &str,
+        arguments: &[Range<usize>],
+        on_cpu: unsafe fn(P),
+    ) -> Result<Self> {
+        let starts = signatures.as_ref().map_or(Ok(Vec::new()), |ptx| ptx.starts(name, arguments))?;
+        // SAFETY: whoever submits a launch vouches for the kernel, and gives it a `P`.
+        let on_cpu = Box::new(move |params| unsafe { on_cpu(*(params as *const P)) });
+        Ok(Self {
+            handle: code.function(name)?,
+            starts,
+            on_cpu,
+            blocks_overlap: false,
+            _keeps_loaded: code.clone(),
+        })
+    }
+
+    pub fn launch(self: &Arc<Self>, grid: impl Into<Grid3>, params: impl Send + Sync + 'static) -> Op {
+        Op::Launch { function: self.clone(), grid: grid.into(), params: Arc::new(params) }
     }
 }
 
@@ -95,7 +123,7 @@ pub enum Op {
     },
     Launch {
         function: Arc<Function>,
-        grid: Grid,
+        grid: Grid3,
         params: Arc<dyn Send + Sync>,
     },
     /// Runs on a CPU thread when its turn comes. Neither it nor its destructor may call the driver.

@@ -10,11 +10,6 @@ use std::time::Duration;
 /// No kernel waits longer for the host.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-const PTX: [Ptx<'static>; 2] = [
-    Ptx { sm: 70, text: include_str!(concat!(env!("CUFERRY_PTX"), "/lab/sm_70.ptx")) },
-    Ptx { sm: 90, text: include_str!(concat!(env!("CUFERRY_PTX"), "/lab/sm_90.ptx")) },
-];
-
 /// A way to write a copy inside a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -47,8 +42,10 @@ impl Lab {
     /// # Errors
     /// [`Error::Load`](crate::Error::Load) if the driver refuses them.
     pub fn new(ferry: &Ferry) -> Result<Self> {
-        let (own, starter) =
-            (ferry.load(&PTX)?, ferry.load(&cuferry_starter::PTX.map(|(sm, text)| Ptx { sm, text }))?);
+        let (own, starter) = (
+            ferry.load(&crate::include_ptx!("lab"))?,
+            ferry.load(&cuferry_starter::PTX.map(|(sm, text)| Ptx { sm, text }))?,
+        );
         Ok(Self {
             together: starter.kernel("copy_bytes", copy_bytes::copy_bytes)?,
             memcpy: starter.kernel("thread_memcpy", thread_memcpy::thread_memcpy)?,

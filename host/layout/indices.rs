@@ -4,31 +4,16 @@ use super::side::Pick;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Memory;
 use bytemuck::Pod;
-use cuferry_gpu::picks::IndexType;
+use cuferry_gpu::picks::{IndexType, RowNumber};
 use std::collections::{HashSet, TryReserveError};
 
 /// Positions are 32-bit numbers.
 pub const MOST_INDICES: usize = u32::MAX as usize;
 
-mod private {
-    pub trait Kind {
-        const KIND: super::IndexType;
-    }
-}
-
 /// An integer type that can hold row numbers: `u32`, `i32` or `i64`.
-pub trait Index: Pod + Ord + Into<i64> + private::Kind {}
+pub trait Index: Pod + Ord + Into<i64> + RowNumber {}
 
-macro_rules! index_types {
-    ($($ty:ty = $kind:ident),*) => {$(
-        impl private::Kind for $ty {
-            const KIND: IndexType = IndexType::$kind;
-        }
-        impl Index for $ty {}
-    )*};
-}
-
-index_types!(u32 = U32, i32 = I32, i64 = I64);
+impl<I: Ord + Into<i64> + RowNumber> Index for I {}
 
 /// What checking needs to know about a list.
 #[derive(Clone, Copy)]

@@ -2,7 +2,10 @@
 
 use super::place::Place;
 use crate::base::error::{Error, Result};
+use crate::base::terms::Memory;
 use crate::layout::array::Layout;
+use bytemuck::Pod;
+use cuferry_gpu as gpu;
 
 /// Who may use a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +46,48 @@ impl UntypedView {
             return Ok(());
         }
         Err(Error::Misaligned { address: self.address(), strides: self.layout.strides().to_vec(), align })
+    }
+
+    /// The address that a kernel has for element `[0, 0, ..]`, if it can use the elements as `T`s.
+    fn kernel_address<T>(&self) -> Result<usize> {
+        let side = self.place.side(self.layout.offset());
+        if side.memory == Memory::Pageable {
+            let needed = "device, pinned or registered";
+            return Err(Error::WrongMemory { what: "a kernel", needed, found: side.memory });
+        }
+        self.aligned(align_of::<T>())?;
+        Ok(side.for_kernel())
+    }
+
+    /// That address alone, which says nothing of strides. So the elements must be row-major, and may only have
+    /// gaps between their rows, whose pitch a kernel can be told.
+    pub fn kernel_pointer<T>(&self) -> Result<*mut T> {
+        let address = self.kernel_address::<T>()?;
+        if self.layout.is_empty() {
+            return Ok(std::ptr::dangling_mut());
+        }
+        let (mut axes, size) = (self.layout.axes().rev(), self.layout.elem() as isize);
+        let row = axes
+            .next()
+            .map_or(Some(size), |(len, step)| (len == 1 || step == size).then(|| len as isize * size));
+        let beyond = |inner: isize, (extent, stride)| {
+            (stride >= inner).then(|| stride * (extent as isize - 1) + inner)
+        };
+        if row.and_then(|row| axes.filter(|axis| axis.0 > 1).try_fold(row, beyond)).is_none() {
+            self.layout.contiguous()?;
+        }
+        Ok(address as *mut T)
+    }
+
+    /// The view as a kernel takes it, which is valid there for as long as the elements are.
+    pub fn kernel_view<T: Pod, const N: usize>(&self) -> Result<gpu::View<T, N>> {
+        let (address, layout) = (self.kernel_address::<T>()?, &self.layout);
+        let (Ok(shape), Ok(strides)) = (layout.shape().try_into(), layout.strides().try_into()) else {
+            return Err(Error::Rank { what: "the view", expected: N, found: layout.shape().len() });
+        };
+        // SAFETY: the elements are aligned and mapped. Reading through the result is unsafe, and whoever
+        // launches a kernel that does so promises that they are still borrowed.
+        Ok(unsafe { gpu::View::from_raw(address, shape, strides, self.place.memory.is_host()) })
     }
 
     /// The elements, if they are contiguous and aligned in host memory. `T` has the layout's size.

@@ -1,23 +1,18 @@
 //! The library's own kernels.
 
-use crate::backend::device::{Backend, Compile, Ptx};
-use crate::backend::op::{Code, Function, Op};
+use crate::backend::device::{Backend, Compile};
+use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
 use cuferry_gpu::kernels::{batch, resident, scatter, strided, tiles};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-const PTX: [Ptx<'static>; 2] = [
-    Ptx { sm: 70, text: include_str!(concat!(env!("CUFERRY_PTX"), "/sm_70.ptx")) },
-    Ptx { sm: 90, text: include_str!(concat!(env!("CUFERRY_PTX"), "/sm_90.ptx")) },
-];
-
 /// A loaded kernel that takes one parameter of type `P`.
 pub struct EntryPoint<P>(Arc<Function>, PhantomData<fn(P)>);
 
 impl<P: Copy + Send + Sync + 'static> EntryPoint<P> {
-    fn find(code: &Arc<dyn Code>, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
+    fn find(code: &LoadedModule, name: &str, on_cpu: unsafe fn(P)) -> Result<Self> {
         Function::new(code, name, on_cpu).map(Self::of)
     }
 
@@ -45,7 +40,8 @@ pub struct BuiltIn {
 impl BuiltIn {
     /// With `portable`, only the oldest PTX is offered.
     pub fn load(backend: &dyn Backend, portable: bool) -> Result<Self> {
-        let code = backend.load_newest(if portable { &PTX[..1] } else { &PTX }, Compile::Once)?;
+        let ptx = crate::include_ptx!();
+        let code = backend.load_newest(if portable { &ptx[..1] } else { &ptx }, Compile::Once)?;
         let mut tiles = Function::new(&code, "cuferry_tiles", tiles::tiles)?;
         tiles.blocks_overlap = true;
         Ok(Self {

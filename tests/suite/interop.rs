@@ -5,6 +5,7 @@ crate::on_the_gpu!(
     cust_buffers_and_streams,
     a_view_of_a_cust_buffer_follows_custs_own_work,
     custs_launch_works_between_our_copies,
+    views_are_arguments_of_custs_launch,
     a_context_of_the_callers,
     a_thread_without_a_context_is_left_without,
     a_captured_batch_replays_with_new_bytes,
@@ -48,6 +49,30 @@ mod with_cust {
         assert_eq!(found, [7, 2, 9, 4]);
         // SAFETY: as above.
         assert_eq!(unsafe { ferry.view_raw(found.as_ptr(), 4) }?.memory(), Memory::Pageable);
+        Ok(())
+    }
+
+    pub fn views_are_arguments_of_custs_launch(ferry: &Ferry) -> Result<()> {
+        let (_context, stream) =
+            (cust::quick_init().unwrap(), Stream::new(StreamFlags::DEFAULT, None).unwrap());
+        let module = cust::module::Module::from_ptx(cuferry_starter::PTX[0].1, &[]).unwrap();
+        let table = ferry.pinned_from(&[1.0f32, 2.0, 3.0, 4.0])?.reshape(&[2, 2])?;
+        let (bags, mut sums) =
+            (ferry.device_from(&[0u32, 0, 1])?.reshape(&[1, 3])?, ferry.pinned::<f32>(&[1, 2])?);
+        let (from, numbers) = (table.view().flip(1)?.as_cust_arg::<2>()?, bags.view().as_cust_arg::<2>()?);
+        let to = sums.view_mut().as_cust_arg::<2>()?;
+        // SAFETY: the launch has the shared memory, and the buffers outlive the wait.
+        unsafe { cust::launch!(module.embedding_bag<<<1, 32, 24, stream>>>(to, from, numbers)) }.unwrap();
+        stream.synchronize().unwrap();
+        assert_eq!(sums.as_slice()?, [8.0, 5.0]);
+        let mut found = [0u32; 2];
+        // SAFETY: the view has two elements.
+        let rest = unsafe {
+            cust::memory::DeviceSlice::from_raw_parts(bags.view().slice(1, 1..)?.as_device_ptr()?, 2)
+        };
+        rest.copy_to(&mut found).unwrap();
+        assert_eq!(found, [0, 1]);
+        assert!(table.view().flip(1)?.as_device_ptr().is_err());
         Ok(())
     }
 

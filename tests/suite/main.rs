@@ -11,6 +11,7 @@ mod forks;
 mod indices;
 mod interop;
 mod kernels;
+mod launches;
 mod layouts;
 mod memory;
 mod other_machines;

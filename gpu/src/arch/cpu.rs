@@ -3,9 +3,10 @@
 use super::types::Word;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
+use half::{bf16, f16};
 use std::{sync::LazyLock, time::Instant};
 
-/// Declares a kernel that takes one `#[repr(C)]` parameter by value.
+/// Declares a kernel. Its parameters are views, slices, pointers, numbers or `#[repr(C)]` types.
 ///
 /// On the device this is an entry point under the function's name. On the host it is a plain function,
 /// which the CPU back end calls once for each thread.
@@ -25,19 +26,49 @@ use std::{sync::LazyLock, time::Instant};
 /// ```
 #[macro_export]
 macro_rules! kernel {
-    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($arg:ident: $ty:ty) $body:block) => {
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $body:block) => {
         $(#[$meta])*
-        $vis unsafe fn $name($arg: $ty) $body
+        $vis unsafe fn $name($($arg: $ty),*) $body
     };
 }
 
-/// Makes a panic stop the kernel with an error. Call it once, in the crate that becomes PTX.
-///
-/// It expands to nothing where a handler exists already: on the host and under Rust-CUDA.
-#[macro_export]
-macro_rules! panic_handler {
-    () => {};
+/// The correctly rounded square root.
+pub fn sqrt_f32(x: f32) -> f32 {
+    x.sqrt()
 }
+
+/// The correctly rounded square root.
+pub fn sqrt_f64(x: f64) -> f64 {
+    x.sqrt()
+}
+
+/// `x * y + z`, rounded once.
+pub fn fma_f32(x: f32, y: f32, z: f32) -> f32 {
+    x.mul_add(y, z)
+}
+
+/// `x * y + z`, rounded once.
+pub fn fma_f64(x: f64, y: f64, z: f64) -> f64 {
+    x.mul_add(y, z)
+}
+
+/// The nearest `f16`, or the even one of two.
+pub fn f32_to_f16(x: f32) -> f16 {
+    f16::from_f32(x)
+}
+
+/// The same number.
+pub fn f16_to_f32(x: f16) -> f32 {
+    x.to_f32()
+}
+
+/// The nearest `bf16`, or the even one of two.
+pub fn f32_to_bf16(x: f32) -> bf16 {
+    bf16::from_f32(x)
+}
+
+/// Makes a whole warp, all of whose threads call this, run in step again. It changes only speed.
+pub fn converge() {}
 
 macro_rules! atomics {
     ($($(#[$meta:meta])* fn $name:ident($($arg:ident),*) $(-> $ret:ty)? = |$word:ident| $body:expr;)*) => {$(

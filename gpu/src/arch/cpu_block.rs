@@ -6,7 +6,7 @@
 //! A panic abandons the block. From then on no thread gives way: each waiting one unwinds in its turn, so
 //! destructors never switch stacks.
 
-use super::types::{Grid, WARP};
+use super::types::{Grid3, WARP};
 use core::any::Any;
 use core::cell::{Cell, RefCell};
 use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
@@ -49,7 +49,7 @@ impl Barrier {
 }
 
 struct RunningBlock {
-    grid: Grid,
+    grid: Grid3,
     index: u32,
     thread: Cell<u32>,
     yielder: Cell<*const Yielder<(), ()>>,
@@ -139,19 +139,18 @@ impl Drop for Restore {
 ///
 /// # Panics
 /// If the kernel does, once every thread that had started has unwound.
-pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
+pub fn run_block(grid: impl Into<Grid3>, index: u32, kernel: &dyn Fn()) {
+    let grid = grid.into();
+    let threads: u32 = grid.threads.iter().product();
     let block = Rc::new(RunningBlock {
         grid,
         index,
         thread: Cell::new(0),
         yielder: Cell::new(core::ptr::null()),
         shared: vec![Cell::new(u128::MAX / 0xFF * 0xCD); grid.shared.div_ceil(16) as usize],
-        barrier: Barrier::new(grid.threads),
-        warps: (0..grid.threads)
-            .step_by(WARP as usize)
-            .map(|t| Barrier::new(WARP.min(grid.threads - t)))
-            .collect(),
-        offers: vec![Cell::new(0); grid.threads as usize],
+        barrier: Barrier::new(threads),
+        warps: (0..threads).step_by(WARP as usize).map(|t| Barrier::new(WARP.min(threads - t))).collect(),
+        offers: vec![Cell::new(0); threads as usize],
         began_in_panic: std::thread::panicking(),
         abandoned: Cell::new(false),
         panic: RefCell::new(None),
@@ -169,7 +168,7 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
             }
         }
     };
-    for thread in (0..grid.threads).take_while(|_| !block.abandoned.get()) {
+    for thread in (0..threads).take_while(|_| !block.abandoned.get()) {
         let Ok(stack) = STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)
         else {
             block.abandon(Box::new("there is no memory for a thread's stack"));
@@ -199,23 +198,28 @@ pub fn run_block(grid: Grid, index: u32, kernel: &dyn Fn()) {
     assert!(!block.abandoned.get(), "a thread of the block waited while it was unwinding");
 }
 
-/// This thread's index in its block.
-pub fn thread_index() -> u32 {
-    running().thread.get()
+/// The position that has this number in a shape.
+fn position_of(number: u32, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    [number % width, number / width % height, number / width / height]
 }
 
-/// Threads in a block.
-pub fn block_threads() -> u32 {
+/// This thread's x, y and z in its block.
+pub fn thread_position() -> [u32; 3] {
+    position_of(running().thread.get(), block_shape())
+}
+
+/// A block's threads along x, y and z.
+pub fn block_shape() -> [u32; 3] {
     running().grid.threads
 }
 
-/// This block's index in the grid.
-pub fn block_index() -> u32 {
-    running().index
+/// This block's x, y and z in the grid.
+pub fn block_position() -> [u32; 3] {
+    position_of(running().index, grid_shape())
 }
 
-/// Blocks in the grid.
-pub fn grid_blocks() -> u32 {
+/// The grid's blocks along x, y and z.
+pub fn grid_shape() -> [u32; 3] {
     running().grid.blocks
 }
 

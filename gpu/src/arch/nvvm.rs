@@ -1,45 +1,32 @@
-//! Rust-CUDA's compiler: entry points, indices and the panic handler, through `cuda_std`.
+//! Rust-CUDA's compiler: entry points and indices, through `cuda_std`, which has the panic handler too.
+#![allow(missing_docs)]
 
 #[doc(hidden)]
 pub use cuda_std;
 use cuda_std::thread;
 
-/// Declares a kernel that takes one `#[repr(C)]` parameter by value.
+/// Declares a kernel. Its parameters are views, slices, pointers, numbers or `#[repr(C)]` types.
 #[macro_export]
 macro_rules! kernel {
-    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($arg:ident: $ty:ty) $body:block) => {
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $body:block) => {
         $(#[$meta])*
         #[$crate::arch::cuda_std::kernel]
-        $vis unsafe fn $name($arg: $ty) $body
+        $vis unsafe fn $name($($arg: $ty),*) $body
     };
 }
 
-/// Does nothing here: `cuda_std` brings its own panic handler.
-#[macro_export]
-macro_rules! panic_handler {
-    () => {};
+macro_rules! registers {
+    ($($name:ident = $($function:ident)*;)*) => {$(
+        #[inline(always)]
+        pub fn $name() -> [u32; 3] {
+            [$(thread::$function()),*]
+        }
+    )*};
 }
 
-/// This thread's index in its block.
-#[inline(always)]
-pub fn thread_index() -> u32 {
-    thread::thread_idx_x()
-}
-
-/// Threads in a block.
-#[inline(always)]
-pub fn block_threads() -> u32 {
-    thread::block_dim_x()
-}
-
-/// This block's index in the grid.
-#[inline(always)]
-pub fn block_index() -> u32 {
-    thread::block_idx_x()
-}
-
-/// Blocks in the grid.
-#[inline(always)]
-pub fn grid_blocks() -> u32 {
-    thread::grid_dim_x()
+registers! {
+    thread_position = thread_idx_x thread_idx_y thread_idx_z;
+    block_shape = block_dim_x block_dim_y block_dim_z;
+    block_position = block_idx_x block_idx_y block_idx_z;
+    grid_shape = grid_dim_x grid_dim_y grid_dim_z;
 }

@@ -3,7 +3,7 @@
 /// Threads in a warp.
 pub const WARP: u32 = 32;
 
-/// The size of a launch.
+/// The size of a launch along one dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     /// Blocks in the grid.
@@ -18,6 +18,30 @@ impl Grid {
     /// A grid with no shared memory.
     pub const fn new(blocks: u32, threads: u32) -> Self {
         Self { blocks, threads, shared: 0 }
+    }
+}
+
+/// The size of a launch along x, y and z.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid3 {
+    /// Blocks in the grid.
+    pub blocks: [u32; 3],
+    /// Threads in each block.
+    pub threads: [u32; 3],
+    /// Bytes of shared memory for each block.
+    pub shared: u32,
+}
+
+impl Grid3 {
+    /// A grid with no shared memory.
+    pub const fn new(blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self { blocks, threads, shared: 0 }
+    }
+}
+
+impl From<Grid> for Grid3 {
+    fn from(Grid { blocks, threads, shared }: Grid) -> Self {
+        Self { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared }
     }
 }
 

@@ -4,9 +4,10 @@ use crate::api::ferry::Ferry;
 use crate::api::pending::Pending;
 use crate::api::queue::Queue;
 use crate::base::error::{Error, Result};
-use crate::memory::view::{View, ViewMut};
+use crate::memory::view::{Strided, View, ViewMut};
 use bytemuck::Pod;
-use cust::memory::{DeviceBuffer, DeviceCopy};
+use cuferry_gpu as gpu;
+use cust::memory::{DeviceBuffer, DeviceCopy, DevicePointer};
 use cust::stream::Stream;
 
 impl Ferry {
@@ -69,5 +70,36 @@ impl Ferry {
     ) -> Pending<B> {
         // SAFETY: the stream is borrowed for the call, and cust has no safe way to begin a capture.
         unsafe { self.start_on_raw(stream.as_inner().cast(), buffers, work) }
+    }
+}
+
+/// A view as an argument of cust's `launch!`, for a parameter of type [`gpu::View`] or [`gpu::ViewMut`].
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct CustArg<T, const N: usize>(gpu::View<T, N>);
+
+// SAFETY: it holds only numbers, of which the address is the device's.
+unsafe impl<T: Pod, const N: usize> DeviceCopy for CustArg<T, N> {}
+
+/// Arguments of cust's `launch!`. They borrow nothing: whoever launches a kernel keeps the memory until it has
+/// ended, and lets it write only what the view may.
+impl<T: Pod, A> Strided<'_, T, A> {
+    /// The address that kernels have for the first element. For a slice, pass the length after it.
+    ///
+    /// # Errors
+    /// If the view is pageable or misaligned, or is not row-major. There may be gaps between its rows.
+    pub fn as_device_ptr(&self) -> Result<DevicePointer<T>>
+    where
+        T: DeviceCopy,
+    {
+        Ok(DevicePointer::from_raw(self.raw.kernel_pointer::<T>()? as _))
+    }
+
+    /// The view with its shape and strides.
+    ///
+    /// # Errors
+    /// If the view is pageable or misaligned, or does not have `N` axes.
+    pub fn as_cust_arg<const N: usize>(&self) -> Result<CustArg<T, N>> {
+        self.raw.kernel_view().map(CustArg)
     }
 }

@@ -3,7 +3,7 @@
 #[cfg(feature = "cudarc")]
 mod cudarc;
 #[cfg(feature = "cust")]
-mod cust;
+pub mod cust;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod raw;

@@ -4,10 +4,11 @@ use super::context::Context;
 use super::driver::Libcuda;
 use super::types::*;
 use crate::backend::device::Priority;
-use crate::backend::op::{Dma, DmaBatch, Op};
+use crate::backend::op::{Dma, DmaBatch, Function, Op};
 use crate::backend::stream::{Mark, Progress, RawStream, Stream};
 use crate::base::error::{Error, Result};
-use cuferry_gpu::arch::Grid;
+use cuferry_gpu::arch::Grid3;
+use smallvec::SmallVec;
 use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -113,6 +114,38 @@ impl CudaStream {
         driver.check("cuMemcpyBatchAsync", status)
     }
 
+    /// # Safety
+    /// As [`Stream::submit`], and the context is current. `value` holds the kernel's parameters.
+    unsafe fn launch(
+        &self,
+        driver: &Libcuda,
+        function: &Function,
+        grid: Grid3,
+        value: *const u8,
+    ) -> Result<()> {
+        let Grid3 { blocks: [bx, by, bz], threads: [tx, ty, tz], shared } = grid;
+        let handle = FunctionHandle(function.handle.expect("the driver loaded the kernel").get());
+        let params: SmallVec<[_; 8]> =
+            function.starts.iter().map(|&start| value.wrapping_add(start).cast()).collect();
+        // SAFETY: each parameter was held against the PTX when the kernel was found, so the driver reads only
+        // within the value, which it copies during the call.
+        unsafe {
+            driver.launch(
+                handle,
+                bx,
+                by,
+                bz,
+                tx,
+                ty,
+                tz,
+                shared,
+                self.handle,
+                params.as_ptr(),
+                std::ptr::null(),
+            )
+        }
+    }
+
     /// Queues a host function. If the context is lost first, the driver never calls it, and it leaks.
     fn call(&self, driver: &Libcuda, call: &Arc<dyn Fn() + Send + Sync>) -> Result<()> {
         let call = Box::into_raw(Box::new(call.clone()));
@@ -140,29 +173,14 @@ impl Progress for CudaStream {
 impl Stream for CudaStream {
     unsafe fn submit(&self, op: &Op) -> Result<()> {
         // SAFETY: the caller keeps what `op` names valid until it has run, and `enter` makes the context
-        // current. The driver copies a launch's parameter during the call.
+        // current.
         self.context.enter(|driver| unsafe {
             match op {
                 Op::Copy(dma) => self.copy(driver, dma),
                 Op::Copies(batch) => self.copies(driver, batch),
                 &Op::Zero { address, bytes } => driver.set_bytes(address, 0, bytes, self.handle),
-                &Op::Launch { ref function, grid: Grid { blocks, threads, shared }, ref params } => {
-                    let function =
-                        FunctionHandle(function.handle.expect("the driver loaded the kernel").get());
-                    let (params, none) = ([Arc::as_ptr(params).cast()], std::ptr::null());
-                    driver.launch(
-                        function,
-                        blocks,
-                        1,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        shared,
-                        self.handle,
-                        params.as_ptr(),
-                        none,
-                    )
+                Op::Launch { function, grid, params } => {
+                    self.launch(driver, function, *grid, Arc::as_ptr(params).cast())
                 }
                 Op::Call(call) => self.call(driver, call),
             }
