@@ -18,6 +18,7 @@ mod with_cust {
     use crate::common::pattern;
     use cuferry::{Config, Error, Ferry, Memory, Options, Result, Route};
     use cuferry_starter::scramble;
+    use cust::launch;
     use cust::memory::{CopyDestination, DeviceBuffer, LockedBuffer};
     use cust::stream::{Stream, StreamFlags};
     use cust::sys;
@@ -62,7 +63,7 @@ mod with_cust {
         let (from, numbers) = (table.view().flip(1)?.as_cust_arg::<2>()?, bags.view().as_cust_arg::<2>()?);
         let to = sums.view_mut().as_cust_arg::<2>()?;
         // SAFETY: the launch has the shared memory, and the buffers outlive the wait.
-        unsafe { cust::launch!(module.embedding_bag<<<1, 32, 24, stream>>>(to, from, numbers)) }.unwrap();
+        unsafe { launch!(module.embedding_bag<<<1, 32, 24, stream>>>(to, from, numbers)) }.unwrap();
         stream.synchronize().unwrap();
         assert_eq!(sums.as_slice()?, [8.0, 5.0]);
         let mut found = [0u32; 2];
@@ -136,7 +137,7 @@ mod with_cust {
             };
             queue.with_raw_stream(|_| {
                 // SAFETY: the views are apart, and the queue's event comes after the kernel in the stream.
-                unsafe { cust::launch!(kernel<<<4, 256, 0, stream>>>(Params(params))) }.unwrap()
+                unsafe { launch!(kernel<<<4, 256, 0, stream>>>(Params(params))) }.unwrap()
             })
         });
         let (input, _, output) = pending.wait()?;
