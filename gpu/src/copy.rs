@@ -4,6 +4,7 @@
 //! byte outside the two ranges is touched. Every thread of the group must make the same call. No barrier
 //! is implied: synchronize the group before one thread reads what another wrote.
 
+use crate::arch::{self, WARP};
 use crate::group::DEPTH;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions};
@@ -18,7 +19,6 @@ use bytemuck::Pod;
 pub(crate) unsafe fn slots(group: Group, run: Run, lead: Lead, first: u32, count: u32) {
     let ends = EdgeWords::new(run.src, run.src + run.len as usize);
     for columns in group.rounds(count) {
-        group.converge(columns, count);
         let mut slots = [Slot::default(); DEPTH];
         unroll!(i < 4, {
             slots[i] = run.slot(first + columns[i], lead);
@@ -29,19 +29,34 @@ pub(crate) unsafe fn slots(group: Group, run: Run, lead: Lead, first: u32, count
     }
 }
 
+/// The slot, of a run's `count`, at which a group starts. It wraps around to the earlier ones afterwards.
+///
+/// Groups often copy ranges that lie a power of two apart. If all began at the start, they would write the same
+/// few sets of the host's cache at the same time, at a third of the link's rate or less.
+#[inline(always)]
+fn staggered_start(group: Group, count: u32) -> u32 {
+    const WARP_ROUND: u32 = WARP * DEPTH as u32;
+    let below_count = u32::MAX >> 1 >> (count | 1).leading_zeros();
+    (group.index() as u32).wrapping_mul(WARP_ROUND) & below_count
+}
+
 #[inline(always)]
 unsafe fn led(group: Group, dst: *mut u8, src: *const u8, len: usize, lead: Lead) {
     let lead = if group.size() < slot::LINE / 16 { Lead::Neither } else { lead };
-    let mut done = 0;
+    let (mut done, mut wrapped) = (0, false);
     while done < len {
+        arch::keep_rolled();
         let run = Run {
             src: src as usize + done,
             dst: dst as usize + done,
             len: (len - done).min(MAX_BYTES) as u32,
         };
+        let (all, start) = (run.columns(lead), staggered_start(group, run.columns(lead)));
+        let (first, count) = if wrapped { (0, start) } else { (start, all - start) };
         // SAFETY: the caller vouches for both ranges.
-        unsafe { slots(group, run, lead, 0, run.columns(lead)) };
-        done += MAX_BYTES;
+        unsafe { slots(group, run, lead, first, count) };
+        wrapped = !wrapped && start != 0;
+        done += if wrapped { 0 } else { MAX_BYTES };
     }
 }
 

@@ -101,19 +101,6 @@ impl Group {
         })
     }
 
-    /// Brings a warp back in step at the start of one of its [`rounds`](Self::rounds), if all its threads have
-    /// that round.
-    ///
-    /// The ragged start of a copy sends a few threads down another path, and the GPU need never join them to
-    /// the rest again. Each later access would then cross the link in pieces.
-    #[inline(always)]
-    pub(crate) fn converge(self, round: [u32; DEPTH], count: u32) {
-        let whole_warps = (self.size as u32 | arch::block_threads()).is_multiple_of(WARP);
-        if whole_warps && round[0] | (WARP - 1) < count {
-            arch::converge();
-        }
-    }
-
     /// This thread's part of `0..count`, for a count below 2^31, [`DEPTH`] numbers at a time. All but
     /// the first of a round may be past the end. A warp's round is one unbroken stretch.
     #[inline(always)]

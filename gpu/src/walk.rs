@@ -220,7 +220,6 @@ impl<const N: usize> Walk<N> {
     #[inline(always)]
     pub(crate) unsafe fn copy(&self, group: Group) {
         for items in group.rounds(self.items()) {
-            group.converge(items, self.items());
             // SAFETY: the caller vouches for the walk's addresses, and `rounds` gives each item one thread.
             unsafe { self.either(items) };
         }

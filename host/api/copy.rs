@@ -1,14 +1,14 @@
 //! Blocking copies, and asking what one would do.
 
 use super::ferry::Ferry;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
 use crate::exec::label::Label;
 use crate::memory::describe::Operand;
 use crate::memory::operand::{Source, Target};
 use crate::memory::view::{Shared, ViewMut};
 use crate::plan::explain::Explanation;
-use crate::plan::leg::{Leg, Method};
+use crate::plan::leg::{Leg, Method, Plan};
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
 use crate::route::builder::{Builder, Scratch};
@@ -122,8 +122,11 @@ impl Ferry {
         // SAFETY: the caller borrows both sides and their lists until this returns, no queue holds them, and
         // the copy ends before that.
         unsafe {
-            let Some(request) = self.describe(operands)? else { return Ok(options.route) };
-            let mut plan = Planner::new(self.profile(), options).choose(&request)?;
+            // Both results are used where they lie: moving them would add a fiftieth to a small copy's time.
+            let described = self.describe(operands);
+            let Some(request) = described.as_ref().map_err(Error::clone)? else { return Ok(options.route) };
+            let mut plan = Plan::EMPTY;
+            Planner::new(self.profile(), options).choose_in(&mut plan, request)?;
             let label = Label::copy(&request.transfer, plan.route);
             match &plan.legs[..] {
                 // The resident kernel has its own stream, and an executor would add a tenth to its time.
@@ -132,7 +135,7 @@ impl Ferry {
                     .resident
                     .copy(self.resources(), transfer)
                     .map_err(|error| error.within(label))?,
-                _ => self.run_blocking(label, |builder| lower(builder, &request, &mut plan, true))?,
+                _ => self.run_blocking(label, |builder| lower(builder, request, &mut plan, true))?,
             }
             Ok(label.route)
         }

@@ -6,9 +6,10 @@ use super::untyped::{Loan, UntypedView};
 use crate::backend::device::ContextId;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Memory;
+use crate::layout::array::Layout;
 use crate::layout::indices::{MOST_INDICES, Summary, check_list};
 use crate::layout::request::Request;
-use crate::layout::side::{End, Pick};
+use crate::layout::side::{Element, End, Pick};
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::picks::{Address, IndexType};
 use std::any::Any;
@@ -39,14 +40,14 @@ pub struct List {
 impl List {
     /// Describes the rows picked from a table, and their number. `checked` says that the host can check them.
     fn pick(&self, owner: End, rows: usize, context: ContextId) -> Result<(Pick, usize)> {
-        let UntypedView { place, layout, loan } = &self.view;
+        let UntypedView { layout, loan, .. } = &self.view;
         let &[count] = layout.shape() else {
             return Err(Error::Rank { what: "the index list", expected: 1, found: layout.shape().len() });
         };
         Error::limit("the number of indices", count, 0, MOST_INDICES)?;
         layout.contiguous()?;
         self.view.aligned(self.kind.size())?;
-        let side = place.seen_from(context)?.side(layout.offset());
+        let side = self.view.side(context)?;
         let mut pick = Pick::new(owner, self.kind, rows);
         [pick.host, pick.device] = side.addresses();
         if let Some(stored) = &self.stored {
@@ -101,15 +102,35 @@ impl Operand {
     }
 }
 
+/// Whether two layouts have one shape, which is not empty, and no gaps.
+fn is_flat(src: &Layout, dst: &Layout) -> bool {
+    src.shape() == dst.shape() && !src.is_empty() && src.is_contiguous() && dst.is_contiguous()
+}
+
+fn is_partly_registered(transfer: &Transfer) -> bool {
+    let pageable = transfer.host_end().filter(|&host| transfer.sides[host].memory == Memory::Pageable);
+    pageable.is_some_and(|host| pinned_ranges::touches(&transfer.reach(host)))
+}
+
 /// Checks and simplifies a copy, which is `None` if it is empty. Indices that the host can read are checked.
 ///
 /// # Safety
 /// The operands' borrows are still in force.
 pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Option<Request>> {
+    let [src, dst] = operands.map(|operand| &operand.view);
+    let may_overlap = src.loan != Loan::Borrowed && dst.loan != Loan::Borrowed;
+    // The smallest copies are flat, and only they would notice the time that the general case takes.
+    if operands.iter().all(|operand| operand.list.is_none()) && is_flat(&src.layout, &dst.layout) {
+        let mut transfer = Transfer::flat([src.side(context)?, dst.side(context)?], src.layout.len());
+        transfer.sides.iter_mut().for_each(|side| side.element = Element { bytes: src.layout.elem() });
+        let (overlaps, partly_registered) =
+            (may_overlap && transfer.overlaps(), is_partly_registered(&transfer));
+        return Ok(Some(Request { transfer, overlaps, partly_registered, clashes: Vec::new() }));
+    }
     let mut counts = [None; 2];
     let mut side = |end: End| -> Result<_> {
         let Operand { view, list } = operands[end];
-        let mut side = view.place.seen_from(context)?.side(view.layout.offset());
+        let mut side = view.side(context)?;
         if let Some(list) = list {
             let (pick, count) = list.pick(end, view.layout.extent(0)?, context)?;
             (side.pick, counts[end]) = (Some(pick), Some(count));
@@ -117,7 +138,6 @@ pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Op
         Ok(side)
     };
     let (sides, layouts) = ([side(End::Src)?, side(End::Dst)?], operands.map(|operand| &operand.view.layout));
-    let may_overlap = operands.iter().all(|operand| operand.view.loan != Loan::Borrowed);
     let mut request = match Transfer::new(&sides, layouts, counts)? {
         Some(transfer) => Some(Request::new(transfer, layouts[End::Dst], may_overlap)?),
         None => None,
@@ -137,9 +157,8 @@ pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Op
             request.transfer.sides[end].pick = Some(Pick { distinct: false, ..*pick });
         }
     }
-    if let Some(Request { transfer, partly_registered, .. }) = &mut request {
-        let pageable = transfer.host_end().filter(|&host| sides[host].memory == Memory::Pageable);
-        *partly_registered = pageable.is_some_and(|host| pinned_ranges::touches(&transfer.reach(host)));
+    if let Some(request) = &mut request {
+        request.partly_registered = is_partly_registered(&request.transfer);
     }
     Ok(request)
 }

@@ -1,9 +1,11 @@
 //! Views without their type and lifetime, which is all that the layers below the typed API see.
 
 use super::place::Place;
+use crate::backend::device::ContextId;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Memory;
 use crate::layout::array::Layout;
+use crate::layout::side::Side;
 use bytemuck::Pod;
 use cuferry_gpu as gpu;
 
@@ -37,6 +39,12 @@ impl UntypedView {
     /// The address of element `[0, 0, ..]`.
     pub fn address(&self) -> usize {
         self.place.address + self.layout.offset()
+    }
+
+    /// The view's start as one end of a copy that `context` makes.
+    #[inline]
+    pub fn side(&self, context: ContextId) -> Result<Side> {
+        Ok(self.place.seen_from(context)?.side(self.layout.offset()))
     }
 
     /// Checks that every element is aligned to `align`.

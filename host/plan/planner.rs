@@ -35,15 +35,16 @@ impl<'a> Planner<'a> {
     }
 
     /// The plan that the options ask for. Both copying and explaining call this.
-    #[inline]
     pub fn choose(&self, request: &Request) -> Result<Plan> {
-        let (route, mut plan) = (self.options.route, Plan::EMPTY);
-        match route {
-            Route::Auto => self.best(&mut plan, request),
-            _ => self.by_route(&mut plan, request, route),
-        }
-        .map_err(|reason| Error::Route { route, reason })?;
-        Ok(plan)
+        let mut plan = Plan::EMPTY;
+        self.choose_in(&mut plan, request).map(|()| plan)
+    }
+
+    /// Makes `plan` that plan.
+    pub fn choose_in(&self, plan: &mut Plan, request: &Request) -> Result<()> {
+        let route = self.options.route;
+        if route == Route::Auto { self.best(plan, request) } else { self.by_route(plan, request, route) }
+            .map_err(|reason| Error::Route { route, reason })
     }
 
     /// Makes `best` the plan that scores best. Plans are large, so they are made where they will stay.
@@ -54,7 +55,7 @@ impl<'a> Planner<'a> {
         let rank = |plan: &Plan| {
             (self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream), score(plan.route, plan.micros))
         };
-        let (mut rival, mut to_beat, mut refusal) = (Plan::EMPTY, None, Refusal::NotCapturable);
+        let (mut to_beat, mut refusal) = (None, Refusal::NotCapturable);
         for route in CANDIDATES {
             let made = match to_beat {
                 None => self.by_route(best, request, route).map(|()| to_beat = Some(rank(best))),
@@ -64,12 +65,14 @@ impl<'a> Planner<'a> {
                 {
                     continue;
                 }
-                Some(_) => self.by_route(&mut rival, request, route).map(|()| {
-                    if Some(rank(&rival)) < to_beat {
-                        std::mem::swap(best, &mut rival);
-                        to_beat = Some(rank(best));
-                    }
-                }),
+                Some(lead) => {
+                    let mut rival = Plan::EMPTY;
+                    self.by_route(&mut rival, request, route).map(|()| {
+                        if rank(&rival) < lead {
+                            (to_beat, *best) = (Some(rank(&rival)), rival);
+                        }
+                    })
+                }
             };
             // One of `kernel`, `staged` and `cpu` fits any memory, so only this or a graph rules all out.
             if let (Route::Kernel, Err(too_large @ Refusal::TooManyCalls { .. })) = (route, made) {
@@ -91,12 +94,12 @@ impl<'a> Planner<'a> {
             // A kernel skips the row of a bad index. The temporary first gets the destination's own bytes,
             // so that such a row goes back as it was.
             if route == Route::Kernel && transfer.sides[End::Src].pick.is_some_and(|pick| !pick.checked) {
-                self.add(plan, back.reversed(), route)?;
+                self.add(plan, &back.reversed(), route)?;
             }
-            self.add(plan, out, route)?;
-            self.add(plan, back, route)?;
+            self.add(plan, &out, route)?;
+            self.add(plan, &back, route)?;
         } else {
-            self.add(plan, transfer.clone(), route)?;
+            self.add(plan, transfer, route)?;
         }
         if route == Route::Dma && request.partly_registered {
             return Err(Refusal::PartlyRegistered);
@@ -115,28 +118,33 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds the legs that make `transfer` by `route`.
-    fn add(&self, plan: &mut Plan, mut transfer: Transfer, route: Route) -> Result<(), Refusal> {
+    fn add(&self, plan: &mut Plan, transfer: &Transfer, route: Route) -> Result<(), Refusal> {
         let method = match route {
             Route::Auto => unreachable!("`auto` is a choice among the others"),
-            Route::Dma => Method::Dma(DmaShape::fit(&transfer, self.profile)?),
+            Route::Dma => Method::Dma(DmaShape::fit(transfer, self.profile)?),
             Route::Kernel => {
                 let push = |part, launch| self.push(plan, part, Method::Kernel(launch));
-                return launches(transfer, self.profile, &self.options, push);
+                return launches(transfer.clone(), self.profile, &self.options, push);
             }
-            Route::Pack => return self.pack(plan, transfer),
-            Route::Staged => {
-                let host = transfer.host_end().ok_or(Refusal::NoLink)?;
-                transfer.simplify(host);
-                if self.in_stream && !transfer.has_unchecked_picks() {
-                    return self.relay(plan, &transfer, host);
-                }
-                Method::Staged(Staging::decide(&transfer, host, self.profile, &self.options)?)
-            }
-            Route::Resident => check_resident(&transfer).map(|()| Method::Resident)?,
+            Route::Pack => return self.pack(plan, transfer.clone()),
+            Route::Staged => return self.stage(plan, transfer.clone()),
+            Route::Resident => check_resident(transfer).map(|()| Method::Resident)?,
             Route::Cpu if transfer.touches(Memory::Device) => return Err(Refusal::OnDevice),
             Route::Cpu => Method::Cpu,
         };
-        self.push(plan, transfer, method);
+        self.push(plan, transfer.clone(), method);
+        Ok(())
+    }
+
+    /// CPU threads pack or unpack while the link is busy.
+    fn stage(&self, plan: &mut Plan, mut transfer: Transfer) -> Result<(), Refusal> {
+        let host = transfer.host_end().ok_or(Refusal::NoLink)?;
+        transfer.simplify(host);
+        if self.in_stream && !transfer.has_unchecked_picks() {
+            return self.relay(plan, &transfer, host);
+        }
+        let staging = Staging::decide(&transfer, host, self.profile, &self.options)?;
+        self.push(plan, transfer, Method::Staged(staging));
         Ok(())
     }
 
@@ -193,7 +201,7 @@ impl<'a> Planner<'a> {
         for part in parts.iter() {
             for (end, leg) in End::BOTH.into_iter().zip(part.through(Side::temporary(memory))) {
                 let route = route(end, &leg);
-                self.add(plan, leg, route)?;
+                self.add(plan, &leg, route)?;
             }
         }
         Ok(())

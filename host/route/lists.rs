@@ -30,8 +30,8 @@ impl PlacedLists {
     ///
     /// # Safety
     /// The request's index lists are alive.
-    pub unsafe fn new(builder: &mut Builder, request: &Request, plan: &Plan) -> Result<Self> {
-        let (mut placed, transfer) = (Self::default(), &request.transfer);
+    pub unsafe fn place(&mut self, builder: &mut Builder, request: &Request, plan: &Plan) -> Result<()> {
+        let transfer = &request.transfer;
         for end in End::BOTH {
             // An `IndexList` is checked and on both sides already, and the program holds it.
             let Some(mut pick) = transfer.sides[end].pick.filter(|pick| !pick.stored) else { continue };
@@ -50,11 +50,11 @@ impl PlacedLists {
                 copy_to_device_if_needed(builder, &mut pick, transfer)?;
             }
             if for_kernel && !pick.checked {
-                placed.guard(builder, &pick, request)?;
+                self.guard(builder, &pick, request)?;
             }
-            placed.moved[end] = Some(pick);
+            self.moved[end] = Some(pick);
         }
-        Ok(placed)
+        Ok(())
     }
 
     /// Points a leg at the lists' new places.

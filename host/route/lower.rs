@@ -17,8 +17,9 @@ use cuferry_gpu::kernels::strided::Bell;
 pub unsafe fn lower(builder: &mut Builder, request: &Request, plan: &mut Plan, last: bool) -> Result<()> {
     builder.next_copy();
     let temporary = plan.temporary.map(|(memory, bytes)| builder.temporary(memory, bytes)).transpose()?;
+    let mut lists = PlacedLists::default();
     // SAFETY: the caller keeps the lists alive.
-    let lists = unsafe { PlacedLists::new(builder, request, plan) }?;
+    unsafe { lists.place(builder, request, plan) }?;
     let count = plan.legs.len();
     for (number, Leg { transfer, method }) in plan.legs.iter_mut().enumerate() {
         lists.redirect(transfer);

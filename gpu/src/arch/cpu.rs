@@ -67,9 +67,6 @@ pub fn f32_to_bf16(x: f32) -> bf16 {
     bf16::from_f32(x)
 }
 
-/// Makes a whole warp, all of whose threads call this, run in step again. It changes only speed.
-pub fn converge() {}
-
 macro_rules! atomics {
     ($($(#[$meta:meta])* fn $name:ident($($arg:ident),*) $(-> $ret:ty)? = |$word:ident| $body:expr;)*) => {$(
         $(#[$meta])*

@@ -58,7 +58,6 @@ instructions! {
         "shfl.sync.idx.b32 {v}, {value}, {lane}, 31, -1;";
     [] fn vote_all(value: u32 = reg32) -> v: u32 = reg32,
         "{{ .reg .pred p; setp.ne.u32 p, {value}, 0; vote.sync.all.pred p, p, -1; selp.u32 {v}, 1, 0, p; }}";
-    pub [] fn converge(), "bar.warp.sync -1;";
     [] fn sqrt_32(x: u32 = reg32) -> v: u32 = reg32, "sqrt.rn.f32 {v}, {x};";
     [] fn sqrt_64(x: u64 = reg64) -> v: u64 = reg64, "sqrt.rn.f64 {v}, {x};";
     [] fn fma_32(x: u32 = reg32, y: u32 = reg32, z: u32 = reg32) -> v: u32 = reg32, "fma.rn.f32 {v}, {x}, {y}, {z};";
