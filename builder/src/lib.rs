@@ -105,8 +105,10 @@ impl Kernels {
 
     /// Every version of the PTX, oldest first, and the files that went into them.
     fn compile(&self, scratch: &Path) -> Result<(Vec<Ptx>, BTreeSet<PathBuf>)> {
-        let wrapper = Wrapper::write(&Source::find(&self.path)?, &self.features, &self.name, scratch)?;
-        let versions = compiler::compile(&wrapper)?;
+        let source = Source::find(&self.path)?;
+        let wrapper = Wrapper::write(&source, &self.features, &self.name, scratch)?;
+        let mut versions = compiler::compile(&wrapper)?;
+        versions.iter_mut().filter(|_| source.only_for_gpus).for_each(Ptx::mark_as_only_for_gpus);
         versions.iter().try_for_each(Ptx::check)?;
         let inputs = versions.iter().flat_map(|ptx| &ptx.inputs).chain(&wrapper.inputs);
         let inputs = inputs.filter(|input| !input.starts_with(&wrapper.scratch)).cloned().collect();

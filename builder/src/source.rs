@@ -12,6 +12,8 @@ pub struct Source {
     pub form: Form,
     /// The keys of a Cargo dependency on the very `cuferry-gpu` that the kernels use, if they use it.
     pub library: Option<String>,
+    /// The kernels use `cuda_std` themselves, so the host cannot run them.
+    pub only_for_gpus: bool,
 }
 
 pub enum Form {
@@ -44,7 +46,7 @@ impl Source {
         let module = path.parent().filter(|_| path.ends_with("mod.rs")).unwrap_or(&path);
         let (folder, name) = module.parent().zip(module.file_stem()).ok_or("the module has no name")?;
         let form = Form::Module { folder: folder.into(), name: name.to_string_lossy().into() };
-        Ok(Self { path, form, library: Some(format!("path = {}", quoted(library))) })
+        Ok(Self { path, form, library: Some(format!("path = {}", quoted(library))), only_for_gpus: false })
     }
 
     fn of_crate(path: PathBuf) -> Result<Self> {
@@ -58,6 +60,8 @@ impl Source {
         let features = package["features"].as_object().into_iter().flat_map(|all| all.keys().cloned());
         Ok(Self {
             library: item(&package["dependencies"], "name", LIBRARY.as_ref()).map(dependency_keys),
+            only_for_gpus: item(&package["dependencies"], "name", "cuda_std".as_ref())
+                .is_some_and(|found| found["target"].is_null()),
             form: Form::Crate {
                 package: package["name"].as_str().unwrap_or_default().into(),
                 features: features.collect(),

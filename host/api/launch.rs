@@ -80,8 +80,12 @@ impl Module {
     /// [`entry!`](crate::entry) writes this call for you.
     ///
     /// # Errors
-    /// As [`kernel`](Self::kernel).
+    /// As [`kernel`](Self::kernel). The CPU back end also refuses kernels that use `cuda_std`, or that
+    /// Rust-CUDA compiled without cuferry-build.
     pub fn entry<P: Parameters>(&self, name: &str, on_cpu: unsafe fn(P)) -> Result<Kernel<P>> {
+        if self.loaded.signatures.as_ref().is_some_and(|ptx| ptx.only_for_gpus) {
+            self.need_gpu(name, "`cuda_std` does not work on the host")?;
+        }
         Function::with_arguments(&self.loaded, name, &P::fields(), on_cpu)
             .map(|function| self.typed(function))
     }
@@ -91,9 +95,13 @@ impl Module {
     /// # Errors
     /// As [`kernel`](Self::kernel); and always on the CPU back end.
     pub fn gpu_entry<P: Parameters>(&self, name: &str) -> Result<Kernel<P>> {
-        let kernel = self.entry(name, |_| unreachable!("a GPU runs the PTX"))?;
-        let cause = "the CPU back end needs its function on the host".into();
-        self.is_on_gpu.then_some(kernel).ok_or(Error::Load { what: format!("the kernel `{name}`"), cause })
+        self.need_gpu(name, "it has no function on the host")?;
+        self.entry(name, |_| unreachable!("a GPU runs the PTX"))
+    }
+
+    fn need_gpu(&self, name: &str, reason: &str) -> Result<()> {
+        let cause = format!("the CPU back end cannot run it, since {reason}");
+        self.is_on_gpu.then_some(()).ok_or(Error::Load { what: format!("the kernel `{name}`"), cause })
     }
 }
 

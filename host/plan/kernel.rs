@@ -86,7 +86,8 @@ pub fn walk<const N: usize>(transfer: &Transfer, reports: [Option<Address>; 2]) 
     if transfer.is_picked() {
         let [from, to] = transfer
             .sides
-            .map(|side| side.pick.map_or(Picks::NONE, |pick| picks(&pick, reports[pick.owner])));
+            .each_ref()
+            .map(|side| side.pick.as_ref().map_or(Picks::NONE, |pick| picks(pick, reports[pick.owner])));
         walk.pick(from, to, edge_words(transfer));
     }
     walk

@@ -42,11 +42,7 @@ pub fn launches(
         return Ok(());
     }
     transfer.simplify(kernel::leading_end(&transfer));
-    let parts = Chunks::new(&transfer, MAX_BYTES);
-    if parts.len() > MOST_CALLS {
-        return Err(Refusal::TooManyCalls { calls: parts.len() });
-    }
-    for part in parts.iter() {
+    let mut launch = |part: Transfer| {
         let access = Access::without_tiles(&part);
         let (Access::Words { columns, .. } | Access::Slots { columns }) = access else { unreachable!() };
         // Up to a line of idle columns at the start puts each warp on a line of the host's.
@@ -54,6 +50,15 @@ pub fn launches(
         let grid =
             kernel::grid(items, kernel::block_limit_for(&transfer, access.width(), options, tuning), profile);
         each(part, Launch { access, grid, tiling: None });
+    };
+    if transfer.bytes() <= MAX_BYTES {
+        launch(transfer.clone());
+        return Ok(());
     }
+    let parts = Chunks::new(&transfer, MAX_BYTES);
+    if parts.len() > MOST_CALLS {
+        return Err(Refusal::TooManyCalls { calls: parts.len() });
+    }
+    parts.iter().for_each(launch);
     Ok(())
 }
