@@ -6,9 +6,10 @@ use crate::ptx::Ptx;
 use crate::wrapper::Wrapper;
 use cuda_builder::{CudaBuilder, NvvmOption};
 
-const NO_BACKEND: &str = "Rust-CUDA did not run. If it cannot find its compiler, have Cargo build that with:
+const NO_BACKEND: &str =
+    "Rust-CUDA did not run. If it cannot find its compiler, add this to `[build-dependencies]`:
 
-    cargo add --build cuda_builder --features rustc_codegen_nvvm
+    cuda_builder = { version = \"0.3\", features = [\"rustc_codegen_nvvm\"] }
 ";
 
 pub fn compile(wrapper: &Wrapper) -> Result<Vec<Ptx>> {
