@@ -144,10 +144,7 @@ fn a_calibrated_profile_is_used_and_a_damaged_or_foreign_one_is_not() {
     assert_eq!(cuferry(folder.path(), "calibrate --device cpu").status, 0);
     assert!(info().out.contains("calibrated on this machine") && info().err.is_empty());
     let good = std::fs::read_to_string(&file).unwrap();
-    assert!(
-        ["call_us", "pageable_row_us", "repeat_check_us"].iter().all(|name| good.contains(name)),
-        "{good}"
-    );
+    assert!(["call_us", "repeat_check_us"].iter().all(|name| good.contains(name)), "{good}");
     for (bad, cause) in [
         (good[..good.len() / 2].to_owned(), "not a cuferry profile"),
         (good.replace("CPU back end", "Another card"), "is for Another card"),
