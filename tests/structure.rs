@@ -21,6 +21,8 @@ fn paths(file: &Path) -> Vec<String> {
     let code: String =
         code.filter(|line| !line.trim_start().starts_with("//")).flat_map(|line| [line, " "]).collect();
     let starts = code.match_indices("crate::").chain(code.match_indices("super::"));
+    // A macro's `$crate::` is resolved where the macro is used.
+    let starts = starts.filter(|&(start, _)| !code[..start].ends_with('$'));
     let expand = |(start, _): (usize, &str)| {
         let (path, rest) = code[start..]
             .split_at(code[start..].find(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).unwrap());

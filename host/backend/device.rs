@@ -133,3 +133,4 @@ macro_rules! include_ptx {
         include!(concat!(env!("OUT_DIR"), "/", $name, ".ptx.rs")).map(|(sm, text)| $crate::Ptx { sm, text })
     };
 }
+pub(crate) use include_ptx;

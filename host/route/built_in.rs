@@ -1,6 +1,6 @@
 //! The library's own kernels.
 
-use crate::backend::device::{Backend, Compile};
+use crate::backend::device::{Backend, Compile, include_ptx};
 use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
@@ -40,7 +40,7 @@ pub struct BuiltIn {
 impl BuiltIn {
     /// With `portable`, only the oldest PTX is offered.
     pub fn load(backend: &dyn Backend, portable: bool) -> Result<Self> {
-        let ptx = crate::include_ptx!();
+        let ptx = include_ptx!();
         let code = backend.load_newest(if portable { &ptx[..1] } else { &ptx }, Compile::Once)?;
         let mut tiles = Function::new(&code, "cuferry_tiles", tiles::tiles)?;
         tiles.blocks_overlap = true;
