@@ -46,7 +46,7 @@ pub use api::pipeline::{Chunk, Pipeline};
 pub use api::prepared::{Grant, Prepared};
 pub use api::queue::Queue;
 pub use api::signal::{Flag, Ring};
-pub use backend::device::Ptx;
+pub use backend::device::{Priority, Ptx};
 pub use backend::info::DeviceInfo;
 pub use backend::simulation::{Fault, Simulation};
 pub use base::error::{Error, Result};

@@ -1,69 +1,41 @@
 //! Lists of independent copies.
 
+use super::choice::{Purpose, Recalled, or_frugally};
 use super::ferry::Ferry;
 use super::queue::Queue;
+use super::uses::Use;
 use crate::base::error::{Error, Result};
-use crate::base::terms::Route;
+use crate::base::terms::{Memory, Route};
 use crate::exec::label::{Label, Work};
-use crate::layout::array::Layout;
-use crate::layout::overlap::{self, Runs};
-use crate::memory::describe::Resource;
+use crate::layout::conflicts::{Arrays, Claim, find_conflict};
+use crate::layout::overlap;
+use crate::memory::describe::{Operand, Resource, is_flat};
 use crate::memory::operand::{Source, Target};
-use crate::memory::place::Place;
-use crate::memory::untyped::{Loan, UntypedView};
+use crate::memory::untyped::Loan;
 use crate::memory::view::Shared;
-use crate::plan::batch::{BatchPlan, Piece};
+use crate::plan::batch::{BatchPlan, Ends, FlatPiece, Pieces};
+use crate::plan::lessons::{Means, Ticket};
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
 use crate::route::batch::lower_batch;
 use crate::route::builder::Builder;
 use bytemuck::Pod;
+use cuferry_gpu::walk::MAX_BYTES;
+use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
 
-/// Memory that a piece reads or writes.
-#[derive(Clone)]
-pub(super) struct Use {
-    pub place: Place,
-    /// The addresses from its lowest byte to its highest.
-    pub reach: Range<usize>,
-    /// `None` if it uses all of them.
-    pub layout: Option<Box<Layout>>,
-    pub writes: bool,
-    pub loan: Loan,
-    piece: usize,
-}
+/// A flat piece looks this far back for another with the same ends.
+const RECENT_ENDS: usize = 8;
+/// The search for conflicts numbers each piece's two ends and their lists in 32 bits.
+const MOST_PIECES: usize = 1 << 30;
 
-impl Use {
-    pub fn new(&UntypedView { place, ref layout, loan }: &UntypedView, writes: bool, piece: usize) -> Self {
-        let reach = layout.reach();
-        let layout = (!layout.is_contiguous()).then(|| Box::new(*layout));
-        Self {
-            place,
-            reach: place.address + reach.start..place.address + reach.end,
-            layout,
-            writes,
-            loan,
-            piece,
-        }
-    }
-
-    fn runs(&self) -> Runs<impl Iterator<Item = (usize, isize)> + Clone> {
-        let layout = self.layout.as_deref();
-        let (base, run) = layout.map_or((self.reach.start, self.reach.len()), |layout| {
-            (self.place.address + layout.offset(), layout.elem())
-        });
-        Runs { base, run, axes: layout.into_iter().flat_map(Layout::axes) }
-    }
-}
-
-/// Refuses to run on one `Ferry` what was checked for another.
-pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, uses: &[Use]) -> Result<()> {
+/// Refuses to run on one `Ferry` what was checked for another. The error names `any` of its uses.
+pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, any: impl FnOnce() -> Option<Use>) -> Result<()> {
     if Arc::ptr_eq(checked.engine(), running.engine()) {
         return Ok(());
     }
-    Err(Error::ForeignMemory { address: uses.first().map_or(0, |used| used.reach.start) })
+    Err(Error::ForeignMemory { address: any().map_or(0, |used| used.reach.start) })
 }
 
 /// Copies that do not depend on each other, of any sizes, shapes, element types and directions.
@@ -86,10 +58,13 @@ pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, uses: &[Use]) -> Resu
 /// ```
 pub struct Batch<'a> {
     ferry: Ferry,
-    pieces: Vec<Piece>,
+    pieces: Pieces,
+    /// For each of the flat pieces' `ends`, their loans, and the addresses of the first such piece.
+    loans: Vec<[(Loan, usize); 2]>,
+    /// What the other pieces use, with each one's number.
+    other_uses: Vec<(Use, usize)>,
     /// Pieces pushed, the empty ones included.
     len: usize,
-    pub(super) uses: Vec<Use>,
     owners: Vec<Resource>,
     borrows: PhantomData<*mut Shared<'a, u8>>,
 }
@@ -100,23 +75,65 @@ impl<'a> Batch<'a> {
     /// # Errors
     /// The refusals of [`Ferry::copy`]. The batch stays as it was.
     pub fn push<T: Pod>(&mut self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
+        Error::limit("the number of pieces in a batch", self.len + 1, 0, MOST_PIECES)?;
         let operands = [&src.operand(), &dst.operand()];
-        // SAFETY: both are borrowed for `'a`.
-        if let Some(request) = unsafe { self.ferry.describe(operands) }? {
-            for (end, operand) in operands.into_iter().enumerate() {
-                self.uses.push(Use::new(&operand.view, end == 1, self.len));
-                // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a
-                // copy.
-                let unchecked = operand
-                    .list
-                    .iter()
-                    .filter(|_| request.transfer.sides[end].pick.is_some_and(|pick| !pick.checked));
-                self.uses.extend(unchecked.map(|list| Use::new(&list.view, false, self.len)));
-                self.owners.extend(operand.owner());
-            }
-            self.pieces.push(Piece::new(request));
+        if !self.push_flat(operands) {
+            // SAFETY: both are borrowed for `'a`.
+            unsafe { self.push_other(operands) }?;
         }
         self.len += 1;
+        Ok(())
+    }
+
+    /// Adds a copy if it is contiguous, and a kernel can make it with no temporary.
+    #[inline]
+    fn push_flat(&mut self, [src, dst]: [&Operand; 2]) -> bool {
+        let (views, context, len) = ([&src.view, &dst.view], self.ferry.context(), src.view.layout.bytes());
+        let ends = Ends {
+            memory: [src.view.place.memory, dst.view.place.memory],
+            shift: [src.view.place.shift, dst.view.place.shift],
+        };
+        let (address, loans) = ([src.view.address(), dst.view.address()], [src.view.loan, dst.view.loan]);
+        let fits = src.list.is_none()
+            && dst.list.is_none()
+            && is_flat(&src.view.layout, &dst.view.layout)
+            && len <= MAX_BYTES
+            && views.iter().all(|view| view.place.is_mapped_in(context))
+            && ends.memory.contains(&Memory::Device)
+            && address[0].abs_diff(address[1]) >= len;
+        if fits {
+            let known = self.loans.len();
+            let is_same = |&at: &usize| {
+                self.pieces.ends[at] == ends && [self.loans[at][0].0, self.loans[at][1].0] == loans
+            };
+            let at = (0..known).rev().take(RECENT_ENDS).find(is_same).unwrap_or(known);
+            if at == known {
+                self.pieces.ends.push(ends);
+                self.loans.push([(loans[0], address[0]), (loans[1], address[1])]);
+            }
+            self.pieces.flats.push(FlatPiece { address, len: len as u32, ends: at as u32, number: self.len });
+            self.pieces.bytes = self.pieces.bytes.saturating_add(len);
+        }
+        fits
+    }
+
+    /// # Safety
+    /// Both operands are borrowed for `'a`.
+    unsafe fn push_other(&mut self, operands: [&Operand; 2]) -> Result<()> {
+        // SAFETY: the borrows are in force.
+        let Some(request) = (unsafe { self.ferry.describe(operands) })? else { return Ok(()) };
+        for (end, operand) in operands.into_iter().enumerate() {
+            self.other_uses.push((Use::new(&operand.view, end == 1), self.len));
+            // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a copy.
+            let unchecked = operand
+                .list
+                .iter()
+                .filter(|_| request.transfer.sides[end].pick.is_some_and(|pick| !pick.checked));
+            self.other_uses.extend(unchecked.map(|list| (Use::new(&list.view, false), self.len)));
+            self.owners.extend(operand.owner());
+        }
+        self.pieces.bytes = self.pieces.bytes.saturating_add(request.transfer.bytes());
+        self.pieces.others.push(request);
         Ok(())
     }
 
@@ -130,37 +147,78 @@ impl<'a> Batch<'a> {
         self.len == 0
     }
 
+    /// Use number `at`, and its piece's number. The other pieces' uses come first, and then two for each flat one.
+    #[inline]
+    fn use_at(&self, at: usize) -> (Cow<'_, Use>, usize) {
+        let Some(at) = at.checked_sub(self.other_uses.len()) else {
+            return (Cow::Borrowed(&self.other_uses[at].0), self.other_uses[at].1);
+        };
+        let (FlatPiece { address, len, ends, number }, end) = (&self.pieces.flats[at / 2], at % 2);
+        let (Ends { memory, shift }, loans) = (self.pieces.ends[*ends as usize], &self.loans[*ends as usize]);
+        let (reach, nature) = (
+            address[end]..address[end] + *len as usize,
+            (memory[end], shift[end], Some(self.ferry.context())),
+        );
+        (
+            Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan: loans[end].0 }),
+            *number,
+        )
+    }
+
+    /// All that the pieces read and write.
+    pub(super) fn uses(&self) -> impl Iterator<Item = Use> {
+        (0..self.other_uses.len() + 2 * self.pieces.flats.len()).map(|at| self.use_at(at).0.into_owned())
+    }
+
+    /// The loans of the pieces' views, each with an address for an error to name.
+    fn loans(&self) -> impl Iterator<Item = (Loan, usize)> {
+        let others = self.other_uses.iter().map(|(used, _)| (used.loan, used.reach.start));
+        self.loans.as_flattened().iter().copied().chain(others)
+    }
+
     /// Refuses pieces that write what another uses. Only shared views can.
     fn check_conflicts(&self) -> Result<()> {
-        let mut shared: Vec<_> = self.uses.iter().filter(|used| used.loan != Loan::Borrowed).collect();
-        shared.sort_unstable_by_key(|used| used.reach.start);
-        // The earlier readers and writers that reach this far.
-        let mut open = [Vec::<&Use>::new(), Vec::new()];
-        for used in shared {
-            for earlier in &mut open[usize::from(!used.writes)..] {
-                earlier.retain(|other| other.reach.end > used.reach.start);
-                if let Some(other) = earlier
-                    .iter()
-                    .find(|other| other.piece != used.piece && overlap::between(used.runs(), other.runs()))
-                {
-                    let (writer, other) =
-                        if used.writes { (used.piece, other.piece) } else { (other.piece, used.piece) };
-                    return Err(Error::BatchOverlap { writer, other });
-                }
-            }
-            open[usize::from(used.writes)].push(used);
+        let (first_flat, mut claims) = (self.other_uses.len() as u32, Vec::with_capacity(self.len));
+        for ((used, _), at) in
+            self.other_uses.iter().zip(0..).filter(|((used, _), _)| used.loan != Loan::Borrowed)
+        {
+            claims.push(Claim::new(used.reach.clone(), used.writes, at));
         }
-        Ok(())
+        for (piece, at) in self.pieces.flats.iter().zip((first_flat..).step_by(2)) {
+            for end in (0..2).filter(|&end| self.loans[piece.ends as usize][end].0 != Loan::Borrowed) {
+                let start = piece.address[end];
+                claims.push(Claim::new(start..start + piece.len as usize, end == 1, at + end as u32));
+            }
+        }
+        let pieces = find_conflict(&mut claims, self).map(|pair| pair.map(|at| self.use_at(at as usize).1));
+        pieces.map_or(Ok(()), |[writer, other]| Err(Error::BatchOverlap { writer, other }))
     }
 
     /// Checks and plans the batch for a run on `ferry`.
     pub(super) fn plan(&self, ferry: &Ferry, planner: &Planner) -> Result<(BatchPlan<'_>, Label)> {
         ferry.resources().process.check()?;
-        same_ferry(&self.ferry, ferry, &self.uses)?;
+        same_ferry(&self.ferry, ferry, || self.uses().next())?;
         self.check_conflicts()?;
         let plan = BatchPlan::new(&self.pieces, planner)?;
         let label = Label { work: Work::Batch { pieces: self.len }, route: plan.route, number: 0 };
         Ok((plan, label))
+    }
+
+    /// The same for a run that is about to start, with what `auto` has learnt, and the ticket to learn more.
+    fn choose(
+        &self,
+        ferry: &Ferry,
+        planner: &Planner,
+        purpose: Purpose,
+    ) -> Result<(BatchPlan<'_>, Label, Option<Ticket>)> {
+        ferry.resources().process.check()?;
+        let recalled = ferry.recall(planner, || self.pieces.kind());
+        let (plan, label) = self.plan(ferry, &Recalled::correct(recalled, planner))?;
+        let whole = plan.together.as_ref().filter(|_| plan.alone.is_empty());
+        let ticket = recalled.zip(whole).and_then(|(recalled, &(_, micros))| {
+            ferry.ticket(recalled, Means::of(plan.route, false), micros, purpose == Purpose::Queued)
+        });
+        Ok((plan, label, ticket))
     }
 
     /// Adds the steps of the batch's own plan to a program.
@@ -171,17 +229,22 @@ impl<'a> Batch<'a> {
     }
 }
 
+impl Arrays for Batch<'_> {
+    fn axes(&self, array: u32) -> &[(usize, isize)] {
+        self.other_uses.get(array as usize).map_or(&[], |(used, _)| &used.axes)
+    }
+
+    fn conflict(&self, a: u32, b: u32) -> bool {
+        let [(a, first), (b, second)] = [a, b].map(|at| self.use_at(at as usize));
+        first != second && overlap::between(a.runs(), b.runs())
+    }
+}
+
 impl Ferry {
     /// An empty batch.
     pub fn batch<'a>(&self) -> Batch<'a> {
-        Batch {
-            ferry: self.clone(),
-            pieces: Vec::new(),
-            len: 0,
-            uses: Vec::new(),
-            owners: Vec::new(),
-            borrows: PhantomData,
-        }
+        let (pieces, loans, other_uses, owners) = Default::default();
+        Batch { ferry: self.clone(), pieces, loans, other_uses, len: 0, owners, borrows: PhantomData }
     }
 
     /// Makes a batch's copies and waits. Returns the route of those that went together.
@@ -191,10 +254,13 @@ impl Ferry {
     /// [`copy_with`](Self::copy_with).
     pub fn copy_batch(&self, batch: &Batch<'_>, options: impl Into<Options>) -> Result<Route> {
         let planner = Planner::new(self.profile(), options.into());
-        batch.uses.iter().try_for_each(|used| used.loan.check_not_lent(used.reach.start))?;
-        let (plan, label) = batch.plan(self, &planner)?;
-        // SAFETY: the batch borrows all that it names, and stays on this thread.
-        unsafe { self.run_blocking(label, |builder| batch.lower(builder, plan)) }.map(|()| label.route)
+        batch.loans().try_for_each(|(loan, address)| loan.check_not_lent(address))?;
+        or_frugally(&planner, |planner| {
+            let (plan, label, ticket) = batch.choose(self, planner, Purpose::Blocking)?;
+            // SAFETY: the batch borrows all that it names, and stays on this thread.
+            unsafe { self.run_blocking(label, ticket, |builder| batch.lower(builder, plan)) }
+                .map(|()| label.route)
+        })
     }
 }
 
@@ -207,9 +273,11 @@ impl<'a> Queue<'a> {
     pub fn copy_batch(&self, batch: Batch<'a>, options: impl Into<Options>) -> Result<Route> {
         // The conversion is the caller's code, and could move a loan, so it comes before the check.
         let planner = self.planner(options.into());
-        batch.uses.iter().try_for_each(|used| self.accept(used.loan, used.reach.start))?;
-        let (plan, label) = batch.plan(self.ferry(), &planner)?;
-        // SAFETY: the batch borrowed all that it names for `'a`, and any loans are this queue's.
-        unsafe { self.build_and_submit(label, |builder| batch.lower(builder, plan)) }
+        batch.loans().try_for_each(|(loan, address)| self.accept(loan, address))?;
+        or_frugally(&planner, |planner| {
+            let (plan, label, ticket) = batch.choose(self.ferry(), planner, Purpose::Queued)?;
+            // SAFETY: the batch borrowed all that it names for `'a`, and any loans are this queue's.
+            unsafe { self.build_and_submit(label, ticket, |builder| batch.lower(builder, plan)) }
+        })
     }
 }

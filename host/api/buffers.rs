@@ -63,7 +63,14 @@ impl Ferry {
     /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn buffer_from<'a, T: Pod>(&self, memory: Memory, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         let src = src.operand();
-        let mut buffer = self.buffer(memory, &src.shape()?)?;
+        let layout = Layout::dense(&src.shape()?, size_of::<T>())?;
+        let mut buffer = match memory {
+            // Nobody sees it before the copy has filled it, and clearing device memory waits for a multiprocessor.
+            Memory::Device | Memory::Pinned => {
+                Buffer::pooled(self.resources().pools.take(memory, layout.bytes())?, layout)
+            }
+            _ => self.buffer(memory, layout.shape())?,
+        };
         if memory == Memory::Pageable {
             // All of it is about to be written, and faulting in small pages would take longer than the copy.
             prefer_huge_pages(buffer.view().as_ptr() as usize, buffer.view().layout().bytes());

@@ -7,6 +7,7 @@ use crate::backend::cuda::{device::Cuda, driver};
 use crate::backend::device::Backend;
 use crate::backend::simulation::Simulation;
 use crate::base::error::Result;
+use crate::exec::engine::Engine;
 use crate::exec::resources::Resources;
 use crate::memory::pool::Allowance;
 use crate::plan::profile::{Machine, Profile};
@@ -28,17 +29,21 @@ pub struct Config {
     pub pinned_budget: Option<usize>,
     /// The most device bytes to hold, likewise.
     pub device_budget: Option<usize>,
-    /// The most freed pinned bytes to keep for reuse; 256 MiB by default.
+    /// The most freed pinned bytes to keep for reuse; 256 MiB by default. Freeing pinned memory stalls copies
+    /// while a kernel runs, so up to 1 GiB more, or one larger buffer, stays until a second passes with no copy.
     pub pinned_cache: usize,
     /// The most freed device bytes to keep for reuse; 512 MiB by default.
     pub device_cache: usize,
     /// CPU threads for one copy, the caller's included. By default the cores that the process may use, up to
-    /// 24.
+    /// 24. All `Ferry`s share the same threads.
     pub threads: usize,
     /// The cost model's timings. By default those that `cuferry calibrate` stored, or else the built-in ones.
     pub profile: Option<Profile>,
     /// Loads the PTX for sm_70 even on a newer card.
     pub portable_ptx: bool,
+    /// [`Route::Auto`](crate::Route::Auto) corrects the model by the times of its recent copies; on by default.
+    /// Without that, its choice depends only on the copy, the options and the profile.
+    pub learning: bool,
 }
 
 impl Default for Config {
@@ -51,12 +56,14 @@ impl Default for Config {
             threads: std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS),
             profile: None,
             portable_ptx: false,
+            learning: true,
         }
     }
 }
 
 impl Config {
-    fn open(&self, backend: Arc<dyn Backend>) -> Result<Ferry> {
+    /// `teaches` says that the back end's times are worth learning from.
+    fn open(&self, backend: Arc<dyn Backend>, teaches: bool) -> Result<Ferry> {
         let (info, threads) = (backend.info(), self.threads.max(1));
         let (given, fault) =
             match self.profile.clone().map_or_else(|| Profile::stored(info), |given| Ok(Some(given))) {
@@ -70,7 +77,8 @@ impl Config {
         let kernels = BuiltIn::load(&*backend, self.portable_ptx)?;
         let device = Allowance { budget: self.device_budget, cache: self.device_cache };
         let pinned = Allowance { budget: self.pinned_budget, cache: self.pinned_cache };
-        Ok(Ferry::new(Resources::new(backend, kernels, profile, device, pinned)?, fault))
+        let resources = Resources::new(backend, kernels, profile, device, pinned)?;
+        Ok(Ferry::new(Engine::new(resources, self.learning && teaches), fault))
     }
 
     /// Opens a GPU; see [`Ferry::cuda`].
@@ -79,7 +87,7 @@ impl Config {
     /// As that.
     pub fn cuda(&self, ordinal: u32) -> Result<Ferry> {
         #[cfg(feature = "cuda")]
-        return self.open(Arc::new(Cuda::new(ordinal)?));
+        return self.open(Arc::new(Cuda::new(ordinal)?), true);
         #[cfg(not(feature = "cuda"))]
         Err(crate::base::error::Error::NoDevice {
             cause: format!("this build cannot open device {ordinal}; rebuild with `--features cuda`"),
@@ -96,7 +104,7 @@ impl Config {
     #[cfg(feature = "cuda")]
     pub unsafe fn current_context(&self) -> Result<Ferry> {
         // SAFETY: only the `Ferry` and what is made from it hold the back end, and the context outlives those.
-        self.open(Arc::new(unsafe { Cuda::current() }?))
+        self.open(Arc::new(unsafe { Cuda::current() }?), true)
     }
 
     /// Opens the CPU back end; see [`Ferry::cpu`].
@@ -109,7 +117,9 @@ impl Config {
     /// # Panics
     /// If the pretended driver reads none of cuferry's PTX, the oldest of which is of version 7.0.
     pub fn simulate(&self, simulation: Simulation) -> Ferry {
-        self.open(Arc::new(Cpu::new(simulation, self.threads.max(1)))).expect("the CPU back end opens")
+        let teaches = simulation.teaches;
+        self.open(Arc::new(Cpu::new(simulation, self.threads.max(1))), teaches)
+            .expect("the CPU back end opens")
     }
 }
 

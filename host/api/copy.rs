@@ -1,14 +1,17 @@
 //! Blocking copies, and asking what one would do.
 
+use super::choice::{Purpose, Recalled, or_frugally};
 use super::ferry::Ferry;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
+use crate::exec::blocking::Line;
 use crate::exec::label::Label;
 use crate::memory::describe::Operand;
 use crate::memory::operand::{Source, Target};
 use crate::memory::view::{Shared, ViewMut};
 use crate::plan::explain::Explanation;
 use crate::plan::leg::{Leg, Method, Plan};
+use crate::plan::lessons::{Slowdowns, Ticket};
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
 use crate::route::builder::{Builder, Scratch};
@@ -29,8 +32,7 @@ impl Ferry {
     ///
     /// # Errors
     /// It is refused, with nothing written, if the shapes differ, the destination overlaps itself, an index
-    /// in host memory is bad, a view is another device's or is lent to a queue, or there is no memory for a
-    /// temporary. A failure while it runs, such as a bad index on the device, is
+    /// in host memory is bad, or a view is another device's or is lent to a queue. A failure while it runs, such as a bad index on the device, is
     /// [`Error::Failed`](crate::Error::Failed), and the destination may be partly written.
     pub fn copy<'a, T: Pod>(&self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         self.copy_with(src, dst, Options::default()).map(drop)
@@ -83,8 +85,10 @@ impl Ferry {
     ) -> Result<Route> {
         let planner = Planner::new(self.profile(), options.into());
         // SAFETY: both are borrowed for the whole call.
-        let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
-        request.map_or(Ok(planner.options.route), |request| Ok(planner.choose(&request)?.route))
+        let Some(request) = (unsafe { self.describe([&src.operand(), &dst.operand()]) })? else {
+            return Ok(planner.options.route);
+        };
+        Ok(Recalled::correct(self.recall_copy(&planner, &request), &planner).choose(&request)?.route)
     }
 
     /// Says what [`copy_with`](Self::copy_with) would do, and copies nothing.
@@ -109,7 +113,9 @@ impl Ferry {
         let planner = Planner::new(self.profile(), options.into());
         // SAFETY: both are borrowed for the whole call.
         let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
-        Explanation::new(request.as_ref(), &planner)
+        let recalled = request.as_ref().and_then(|request| self.recall_copy(&planner, request));
+        let seen = recalled.map_or(Slowdowns::NONE, |recalled| recalled.seen);
+        Explanation::new(request.as_ref(), &Recalled::correct(recalled, &planner), seen)
     }
 
     /// The untyped entry point of a blocking copy.
@@ -125,19 +131,23 @@ impl Ferry {
             // Both results are used where they lie: moving them would add a fiftieth to a small copy's time.
             let described = self.describe(operands);
             let Some(request) = described.as_ref().map_err(Error::clone)? else { return Ok(options.route) };
-            let mut plan = Plan::EMPTY;
-            Planner::new(self.profile(), options).choose_in(&mut plan, request)?;
-            let label = Label::copy(&request.transfer, plan.route);
-            match &plan.legs[..] {
-                // The resident kernel has its own stream, and an executor would add a tenth to its time.
-                [Leg { method: Method::Resident, transfer }] => self
-                    .engine()
-                    .resident
-                    .copy(self.resources(), transfer)
-                    .map_err(|error| error.within(label))?,
-                _ => self.run_blocking(label, |builder| lower(builder, request, &mut plan, true))?,
-            }
-            Ok(label.route)
+            or_frugally(&Planner::new(self.profile(), options), |planner| {
+                let mut plan = Plan::EMPTY;
+                let ticket = self.choose(&mut plan, planner, request, Purpose::Blocking)?;
+                let label = Label::copy(&request.transfer, plan.route);
+                match &plan.legs[..] {
+                    // The resident kernel has its own stream, and a timeline would add a tenth to its time.
+                    [Leg { method: Method::Resident, transfer }] => self
+                        .engine()
+                        .resident
+                        .copy(self.resources(), transfer)
+                        .map_err(|error| error.within(label))?,
+                    _ => {
+                        self.run_blocking(label, ticket, |builder| lower(builder, request, &mut plan, true))?
+                    }
+                }
+                Ok(label.route)
+            })
         }
     }
 
@@ -148,17 +158,18 @@ impl Ferry {
     pub(super) unsafe fn run_blocking(
         &self,
         label: Label,
+        ticket: Option<Ticket>,
         build: impl FnOnce(&mut Builder) -> Result<()>,
     ) -> Result<()> {
-        let (executor, mut scratch) = (self.take_executor()?, Scratch::default());
-        let bell = || executor.doorbell.bell(self.resources());
-        let mut builder = self.resources().builder(&mut scratch);
-        builder.doorbell = Some(&bell);
-        // SAFETY: the caller keeps the memory for the whole call, and an idle executor has no other work.
-        let result = build(&mut builder)
-            .and_then(|()| unsafe { executor.timeline.run(&builder.program, &executor.doorbell, label) });
-        drop(builder);
-        self.return_executor(executor);
-        result
+        self.with_line(|Line { timeline, doorbell }| {
+            let (bell, mut scratch) = (|| doorbell.bell(self.resources()), Scratch::default());
+            let mut builder = self.resources().builder(&mut scratch);
+            builder.doorbell = Some(&bell);
+            builder.program.ticket = ticket;
+            build(&mut builder)?;
+            self.engine().provide_for(&builder.program)?;
+            // SAFETY: the caller keeps the memory for the whole call, and a line has no other work.
+            unsafe { timeline.run(&builder.program, doorbell, label) }
+        })
     }
 }

@@ -1,12 +1,14 @@
 //! The library's entry point: one device.
 
-use crate::backend::device::ContextId;
+use crate::backend::device::{ContextId, Priority};
 use crate::backend::info::DeviceInfo;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Memory;
+use crate::exec::blocking::{Line, Lines};
 use crate::exec::engine::Engine;
-use crate::exec::executor::{Executor, IdleExecutors};
+use crate::exec::executor::Executor;
 use crate::exec::resources::Resources;
+use crate::exec::timeline::Timeline;
 use crate::layout::request::Request;
 use crate::memory::describe::{Operand, describe};
 use crate::memory::pool::Usage;
@@ -14,7 +16,7 @@ use crate::plan::profile::Profile;
 use std::sync::Arc;
 
 struct Inner {
-    executors: IdleExecutors,
+    lines: Lines,
     engine: Arc<Engine>,
     profile_fault: Option<Error>,
 }
@@ -33,12 +35,8 @@ struct Inner {
 pub struct Ferry(Arc<Inner>);
 
 impl Ferry {
-    pub(super) fn new(resources: Resources, profile_fault: Option<Error>) -> Self {
-        Self(Arc::new(Inner {
-            executors: IdleExecutors::default(),
-            engine: Arc::new(Engine::new(resources)),
-            profile_fault,
-        }))
+    pub(super) fn new(engine: Engine, profile_fault: Option<Error>) -> Self {
+        Self(Arc::new(Inner { lines: Lines::default(), engine: Arc::new(engine), profile_fault }))
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {
@@ -53,13 +51,16 @@ impl Ferry {
         self.resources().backend.context()
     }
 
-    pub(super) fn take_executor(&self) -> Result<Arc<Executor>> {
-        self.0.executors.take(self.engine())
+    /// An executor for a new queue. See [`Timeline::new`].
+    pub(super) fn executor(&self, priority: Priority, may_share: bool) -> Result<Executor> {
+        self.resources().process.check()?;
+        Ok(Executor::new(Timeline::new(self.engine(), priority, may_share)))
     }
 
-    /// Takes back an executor with no work left.
-    pub(super) fn return_executor(&self, executor: Arc<Executor>) {
-        self.0.executors.give_back(executor);
+    /// Gives `work` what a blocking call runs on.
+    #[inline]
+    pub(super) fn with_line<T>(&self, work: impl FnOnce(&Line) -> Result<T>) -> Result<T> {
+        self.0.lines.with(self.engine(), work)
     }
 
     /// Checks and simplifies a copy, which is `None` if it is empty.
@@ -95,7 +96,7 @@ impl Ferry {
     /// Frees the memory and streams that are kept for reuse. This may wait for running kernels.
     pub fn trim(&self) {
         if !self.resources().process.is_inherited() {
-            self.0.executors.clear();
+            self.0.lines.clear();
             self.engine().trim();
         }
     }

@@ -2,19 +2,19 @@
 
 use super::ferry::Ferry;
 use super::queue::Queue;
-use super::reaper::{self, Detached};
+use crate::backend::device::Priority;
 use crate::base::error::{Error, Result};
-use crate::base::threads::spare;
+use crate::base::threads::errands::USER_CODE;
+use crate::base::threads::timer;
+use crate::base::threads::wakeup::Wakeup;
 use crate::exec::executor::Executor;
 use crate::exec::timeline::StreamUse;
 use crate::memory::buffer::Buffer;
 use bytemuck::Pod;
-use parking_lot::Mutex;
 use std::fmt;
 use std::pin::Pin;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, ready};
 
 /// An error, with the buffers of the work that it stopped.
 #[derive(thiserror::Error)]
@@ -38,25 +38,69 @@ impl<B> From<Failure<B>> for Error {
     }
 }
 
-/// Whom to wake when the work has ended. The watcher takes it out then.
-type Sleeper = Arc<Mutex<Option<Waker>>>;
-
-/// Work in flight that owns the buffers `B`. Poll it, [`wait`](Self::wait) for it, or `.await` it on any
-/// executor.
-///
-/// Dropping it waits, unless it is [detached](Self::detach). Forgetting it leaks the buffers, so they are
-/// never freed under the GPU.
-#[must_use = "dropping this waits for the work, and loses its result"]
-pub struct Pending<B> {
-    /// A leaked `Box`, which the queue borrows. `None` once it is handed back.
+/// A queue, and the buffers that it borrows. Dropping this waits for the one, and then drops the other.
+struct Work<B> {
+    /// A leaked `Box`. `None` once it is handed back.
     buffers: Option<NonNull<B>>,
     queue: Result<Queue<'static>>,
     queued: Result<()>,
-    sleeper: Option<Sleeper>,
 }
 
 // SAFETY: the pointer is an owned `Box<B>`, and everything else is `Send`.
-unsafe impl<B: Send> Send for Pending<B> {}
+unsafe impl<B: Send> Send for Work<B> {}
+
+impl<B> Work<B> {
+    fn executors(&self) -> impl Iterator<Item = &Executor> {
+        self.queue.iter().flat_map(Queue::executors)
+    }
+
+    fn is_done(&self) -> bool {
+        self.executors().all(Executor::is_done)
+    }
+
+    fn finish(&mut self) -> Option<Result<B, Failure<B>>> {
+        let waited = self.queue.as_ref().map_or(Ok(()), Queue::wait_for_scope);
+        // SAFETY: the pointer came from a `Box`, and the work that borrowed it has ended.
+        let buffers = unsafe { Box::from_raw(self.buffers.take()?.as_ptr()) };
+        Some(match self.queued.clone().and(waited) {
+            Ok(()) => Ok(*buffers),
+            Err(error) => Err(Failure { error, buffers }),
+        })
+    }
+}
+
+impl<B: Send + 'static> Work<B> {
+    /// Has it dropped on another thread once it has ended, since the buffers' destructors are the caller's code.
+    fn abandon(self) {
+        let mut work = Some(self);
+        timer::watch(move || {
+            work.take_if(|work| work.is_done()).into_iter().for_each(|ended| USER_CODE.run(|| drop(ended)));
+            work.is_none()
+        });
+    }
+}
+
+impl<B> Drop for Work<B> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+/// Work in flight that owns the buffers `B`. Poll it, [`wait`](Self::wait) for it, or `.await` it on any
+/// executor. No core spins while a task awaits it.
+///
+/// Dropping it returns at once, as a timeout needs. The work goes on, and the buffers are dropped on another
+/// thread once it has ended; a failure is then reported to nobody. Forgetting it leaks the buffers, so they are
+/// never freed under the GPU.
+#[must_use = "dropping this loses the buffers and the result"]
+pub struct Pending<B> {
+    wakeup: Wakeup,
+    /// `None` once the buffers are handed back.
+    work: Option<Work<B>>,
+    /// [`Work::abandon`], whose bounds a destructor cannot ask for.
+    abandon: fn(Work<B>),
+}
+
 impl<B> Unpin for Pending<B> {}
 
 impl Ferry {
@@ -75,31 +119,31 @@ impl Ferry {
         buffers: B,
         work: impl for<'a> FnOnce(&Queue<'a>, &'a mut B) -> Result<()>,
     ) -> Pending<B> {
-        self.start_with(self.take_executor(), buffers, work)
+        self.start_with(self.executor(Priority::Normal, true), buffers, work)
     }
 
     pub(super) fn start_with<B: Send + 'static>(
         &self,
-        executor: Result<Arc<Executor>>,
+        executor: Result<Executor>,
         buffers: B,
         work: impl for<'a> FnOnce(&Queue<'a>, &'a mut B) -> Result<()>,
     ) -> Pending<B> {
         let mut buffers = NonNull::from(Box::leak(Box::new(buffers)));
         let queue = executor.map(|executor| Queue::first(self, executor));
-        let mut pending = Pending { buffers: Some(buffers), queue, queued: Ok(()), sleeper: None };
-        pending.queued = pending.queue.as_ref().map_err(Clone::clone).and_then(|queue| {
-            // SAFETY: `work` takes any lifetime, so only the queue can keep this borrow, and `Pending`
+        let mut started = Work { buffers: Some(buffers), queue, queued: Ok(()) };
+        started.queued = started.queue.as_ref().map_err(Clone::clone).and_then(|queue| {
+            // SAFETY: `work` takes any lifetime, so only the queue can keep this borrow, and `Work`
             // waits for the queue before it touches the buffers again.
             Error::catch(
                 || "the closure that fills the queue".into(),
                 || work(queue, unsafe { buffers.as_mut() }),
             )
         });
-        let timelines = pending.executors().filter_map(|executor| {
-            (executor.timeline.stream_use == StreamUse::Visited).then(|| executor.caught_up().ok())?
-        });
-        timelines.for_each(|timeline| timeline.leave());
-        pending
+        let timelines = started.executors().map(|executor| &executor.timeline);
+        timelines
+            .filter(|timeline| timeline.stream_use == StreamUse::Visited)
+            .for_each(|timeline| timeline.leave());
+        Pending { wakeup: Wakeup::default(), work: Some(started), abandon: Work::abandon }
     }
 
     /// Starts a copy from one whole buffer to another, and returns without waiting.
@@ -113,13 +157,9 @@ impl Ferry {
 }
 
 impl<B> Pending<B> {
-    fn executors(&self) -> impl Iterator<Item = &Arc<Executor>> {
-        self.queue.iter().flat_map(Queue::executors)
-    }
-
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.executors().all(|executor| executor.is_done())
+        self.work.as_ref().is_none_or(Work::is_done)
     }
 
     /// Waits, and hands the buffers back.
@@ -127,47 +167,12 @@ impl<B> Pending<B> {
     /// # Errors
     /// The first failure, with the buffers.
     pub fn wait(mut self) -> Result<B, Failure<B>> {
-        self.finish().expect("the buffers are handed back only once")
+        self.finish()
     }
 
-    fn finish(&mut self) -> Option<Result<B, Failure<B>>> {
-        let waited = self.queue.as_ref().map_or(Ok(()), Queue::wait_for_scope);
-        // SAFETY: the pointer came from a `Box`, and the work that borrowed it has ended.
-        let buffers = unsafe { Box::from_raw(self.buffers.take()?.as_ptr()) };
-        Some(match self.queued.clone().and(waited) {
-            Ok(()) => Ok(*buffers),
-            Err(error) => Err(Failure { error, buffers }),
-        })
-    }
-
-    /// Has a thread wait for the work and then wake the task, unless the system has none to give.
-    ///
-    /// A waker is the caller's code, and may poll the task there and then. So that thread is none of the
-    /// executors', and has let go of them by then.
-    fn start_watching(&self, waker: &Waker) -> Option<Sleeper> {
-        let sleeper = Arc::new(Mutex::new(Some(waker.clone())));
-        let (executors, woken): (Vec<_>, _) = (self.executors().cloned().collect(), sleeper.clone());
-        let watch = move || {
-            // Each executor remembers its failure.
-            executors.into_iter().for_each(|executor| drop(executor.wait()));
-            let waker = woken.lock().take();
-            waker.into_iter().for_each(Waker::wake);
-        };
-        spare::run(watch).then_some(sleeper)
-    }
-}
-
-impl<B: Send + 'static> Pending<B> {
-    /// Lets the work go on unwatched, and returns at once. The buffers are dropped on another thread, about
-    /// a millisecond after it has ended. A failure is then reported to nobody.
-    pub fn detach(self) {
-        reaper::adopt(Box::new(self));
-    }
-}
-
-impl<B: Send> Detached for Pending<B> {
-    fn has_ended(&self) -> bool {
-        self.is_done()
+    fn finish(&mut self) -> Result<B, Failure<B>> {
+        self.wakeup = Wakeup::default();
+        self.work.take().and_then(|mut work| work.finish()).expect("the buffers are handed back only once")
     }
 }
 
@@ -175,23 +180,21 @@ impl<B> Future for Pending<B> {
     type Output = Result<B, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if !self.is_done() {
-            if self.sleeper.is_none() {
-                self.sleeper = self.start_watching(context.waker());
-            }
-            // Cloning and dropping a waker are the caller's code too, so both happen outside the lock.
-            let mut waker = context.waker().clone();
-            let swap = |sleeper: &Sleeper| sleeper.lock().as_mut().map(|old| std::mem::swap(old, &mut waker));
-            if self.sleeper.as_ref().and_then(swap).is_some() {
-                return Poll::Pending;
-            }
+        if let Self { wakeup, work: Some(work), .. } = &mut *self
+            && !work.is_done()
+        {
+            ready!(wakeup.poll(context.waker(), || {
+                let executors: Vec<_> = work.executors().cloned().collect();
+                move || executors.iter().all(Executor::is_done)
+            }));
         }
-        Poll::Ready(self.finish().expect("a finished future is not polled again"))
+        Poll::Ready(self.finish())
     }
 }
 
 impl<B> Drop for Pending<B> {
     fn drop(&mut self) {
-        self.finish();
+        self.wakeup = Wakeup::default();
+        self.work.take().filter(|work| !work.is_done()).into_iter().for_each(self.abandon);
     }
 }

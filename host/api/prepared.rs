@@ -1,16 +1,16 @@
 //! Transfers that are planned once and run many times.
 
-use super::batch::{Batch, Use, same_ferry};
+use super::batch::{Batch, same_ferry};
+use super::choice::or_frugally;
 use super::ferry::Ferry;
 use super::queue::Queue;
+use super::uses::Use;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
 use crate::exec::doorbell::Doorbell;
 use crate::exec::label::Label;
 use crate::memory::buffer::Buffer;
 use crate::memory::operand::{Sealed, Source, Target};
-use crate::memory::place::Place;
-use crate::memory::untyped::UntypedView;
 use crate::memory::view::{Shared, View, ViewMut};
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
@@ -18,21 +18,18 @@ use crate::route::builder::Scratch;
 use crate::route::program::Program;
 use bytemuck::Pod;
 use parking_lot::Mutex;
+use std::cell::LazyCell;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
 /// Permission to use a view's memory for `'a`, made with `.into()` from any view or buffer reference.
-pub struct Grant<'a> {
-    view: UntypedView,
-    writes: bool,
-    borrow: PhantomData<Shared<'a, u8>>,
-}
+pub struct Grant<'a>(Use, PhantomData<Shared<'a, u8>>);
 
 macro_rules! grants {
     ($($ty:ty = $writes:literal),*) => {$(
         impl<'a, T: Pod> From<$ty> for Grant<'a> {
             fn from(view: $ty) -> Self {
-                Self { view: view.operand().view, writes: $writes, borrow: PhantomData }
+                Self(Use::new(&view.operand().view, $writes), PhantomData)
             }
         }
     )*};
@@ -40,21 +37,45 @@ macro_rules! grants {
 
 grants!(View<'a, T> = false, &'a Buffer<T> = false, ViewMut<'a, T> = true, Shared<'a, T> = true, &'a mut Buffer<T> = true);
 
-impl Grant<'_> {
-    fn covers(&self, used: &Use) -> bool {
-        let UntypedView { place, layout, .. } = &self.view;
-        let (reach, kind) = (layout.reach(), |place: &Place| (place.memory, place.shift, place.context));
-        let inside =
-            place.address + reach.start <= used.reach.start && used.reach.end <= place.address + reach.end;
-        let same = || place.address == used.place.address && used.layout.as_deref() == Some(layout);
-        inside
-            && (self.writes || !used.writes)
-            && kind(place) == kind(&used.place)
-            && (layout.is_contiguous() || same())
-    }
+/// Searching this many grants one by one is quicker than sorting them.
+const FEW_GRANTS: usize = 16;
+
+/// The first use that no grant covers.
+fn first_uncovered<'a>(uses: &'a [Use], grants: &[Grant<'_>]) -> Option<&'a Use> {
+    // For each grant in the order of their starts: its start, how far it and all before it reach, its number.
+    let sorted = LazyCell::new(|| {
+        let mut sorted: Vec<_> = grants
+            .iter()
+            .zip(0..)
+            .map(|(Grant(given, _), number)| (given.reach.start, given.reach.end, number))
+            .collect();
+        sorted.sort_unstable_by_key(|grant| grant.0);
+        (1..sorted.len()).for_each(|at| sorted[at].1 = sorted[at].1.max(sorted[at - 1].1));
+        sorted
+    });
+    // Grants mostly come in the order of the pieces, so each search starts at the last reader's or writer's.
+    let mut last = [0; 2];
+    uses.iter().find(|used| {
+        let (last, covers) =
+            (&mut last[usize::from(used.writes)], |&number: &usize| grants[number].0.covers(used));
+        let found = (*last..grants.len()).take(3).find(covers).or_else(|| {
+            if grants.len() <= FEW_GRANTS {
+                return (0..grants.len()).find(covers);
+            }
+            let earlier = &sorted[..sorted.partition_point(|grant| grant.0 <= used.reach.start)];
+            earlier
+                .iter()
+                .rev()
+                .take_while(|grant| grant.1 >= used.reach.end)
+                .map(|grant| grant.2)
+                .find(covers)
+        });
+        found.inspect(|&number| *last = number).is_none()
+    })
 }
 
-/// A copy or batch whose planning, tables and scratch memory are done. [`run`](Self::run) allocates nothing.
+/// A copy or batch whose planning, tables and scratch memory are done. [`run`](Self::run) takes no
+/// device or pinned memory, and its route stays the same.
 ///
 /// It remembers addresses and borrows nothing, so the buffers are free between runs. Each run is given
 /// [`Grant`]s for them: contiguous views that contain what it uses, or the very views it was prepared
@@ -86,22 +107,18 @@ impl Ferry {
     /// # Errors
     /// The refusals of [`copy_batch`](Self::copy_batch).
     pub fn prepare(&self, batch: &Batch<'_>, options: impl Into<Options>) -> Result<Prepared> {
-        let (plan, label) = batch.plan(self, &Planner::new(self.profile(), options.into()))?;
-        let (doorbell, mut scratch) = (Arc::<Doorbell>::default(), Scratch::default());
-        let bell = || doorbell.bell(self.resources());
-        let mut builder = self.resources().builder(&mut scratch);
-        builder.doorbell = Some(&bell);
-        builder.lasting = true;
-        builder.hold(doorbell.clone());
-        batch.lower(&mut builder, plan)?;
-        let program = Arc::new(builder.program);
-        Ok(Prepared {
-            ferry: self.clone(),
-            program,
-            doorbell,
-            label,
-            uses: batch.uses.clone(),
-            user: Mutex::default(),
+        or_frugally(&Planner::new(self.profile(), options.into()), |planner| {
+            let (plan, label) = batch.plan(self, planner)?;
+            let (doorbell, mut scratch) = (Arc::<Doorbell>::default(), Scratch::default());
+            let bell = || doorbell.bell(self.resources());
+            let mut builder = self.resources().builder(&mut scratch);
+            builder.doorbell = Some(&bell);
+            builder.lasting = true;
+            builder.hold(doorbell.clone());
+            batch.lower(&mut builder, plan)?;
+            self.engine().provide_for(&builder.program)?;
+            let (program, uses) = (Arc::new(builder.program), batch.uses().collect());
+            Ok(Prepared { ferry: self.clone(), program, doorbell, label, uses, user: Mutex::default() })
         })
     }
 
@@ -128,9 +145,7 @@ impl Prepared {
     }
 
     fn check_grants(&self, grants: &[Grant<'_>]) -> Result<()> {
-        let Some(used) = self.uses.iter().find(|used| !grants.iter().any(|grant| grant.covers(used))) else {
-            return Ok(());
-        };
+        let Some(used) = first_uncovered(&self.uses, grants) else { return Ok(()) };
         Err(Error::NotGranted {
             verb: if used.writes { "writes" } else { "reads" },
             address: used.reach.start,
@@ -145,16 +160,13 @@ impl Prepared {
     /// it; or the failure of the run.
     pub fn run<'a>(&mut self, grants: impl AsRef<[Grant<'a>]>) -> Result<()> {
         let grants = grants.as_ref();
-        grants.iter().try_for_each(|grant| grant.view.loan.check_not_lent(grant.view.address()))?;
+        grants.iter().try_for_each(|Grant(given, _)| given.loan.check_not_lent(given.reach.start))?;
         self.check_grants(grants)?;
         if self.user.get_mut().strong_count() > 0 {
             return Err(Error::Busy);
         }
-        let executor = self.ferry.take_executor()?;
         // SAFETY: the grants cover all that the program uses, and no queue is running it.
-        let result = unsafe { executor.timeline.run(&self.program, &self.doorbell, self.label) };
-        self.ferry.return_executor(executor);
-        result
+        self.ferry.with_line(|line| unsafe { line.timeline.run(&self.program, &self.doorbell, self.label) })
     }
 }
 
@@ -166,9 +178,9 @@ impl<'a> Queue<'a> {
     /// it; or the failure of the run.
     pub fn run(&self, prepared: &Prepared, grants: impl IntoIterator<Item = Grant<'a>>) -> Result<()> {
         let grants = &grants.into_iter().collect::<Vec<_>>();
-        grants.iter().try_for_each(|grant| self.accept(grant.view.loan, grant.view.address()))?;
+        grants.iter().try_for_each(|Grant(given, _)| self.accept(given.loan, given.reach.start))?;
         prepared.check_grants(grants)?;
-        same_ferry(&prepared.ferry, self.ferry(), &prepared.uses)?;
+        same_ferry(&prepared.ferry, self.ferry(), || prepared.uses.first().cloned())?;
         self.ferry().resources().process.check()?;
         let mut user = prepared.user.lock();
         if user.upgrade().is_some_and(|other| other != *self.token()) {

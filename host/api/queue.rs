@@ -1,7 +1,9 @@
 //! Queues: copies and kernels that run in order while the caller goes on.
 
+use super::choice::{Purpose, or_frugally};
 use super::ferry::Ferry;
 use super::scope::{Holder, ScopeState, unique};
+use crate::backend::device::Priority;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
 use crate::exec::event::Event;
@@ -13,6 +15,8 @@ use crate::memory::operand::{Source, Target};
 use crate::memory::pool::Block;
 use crate::memory::untyped::{Loan, UntypedView};
 use crate::memory::view::{Shared, ViewMut};
+use crate::plan::leg::Plan;
+use crate::plan::lessons::Ticket;
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
 use crate::route::builder::{Builder, Scratch};
@@ -32,8 +36,9 @@ use std::sync::Arc;
 /// at the scope's end, or before a step that needs CPU threads. The device steps until then still run.
 pub struct Queue<'a> {
     ferry: Ferry,
-    /// `None` only during `drop`.
-    executor: Option<Arc<Executor>>,
+    executor: Executor,
+    /// That of its later steps, and of the queues that are made from it.
+    priority: Cell<Priority>,
     /// Also a token that shows whether the queue still exists.
     id: Arc<u64>,
     pub(super) scope: Arc<ScopeState>,
@@ -90,21 +95,22 @@ impl Ferry {
         &self,
         work: impl FnOnce(&Queue<'a>) -> Result<R, E>,
     ) -> Result<R, E> {
-        Queue::first(self, self.take_executor()?).run_scope(work)
+        Queue::first(self, self.executor(Priority::Normal, false)?).run_scope(work)
     }
 }
 
 impl<'a> Queue<'a> {
     /// The first queue of a new scope.
-    pub(super) fn first(ferry: &Ferry, executor: Arc<Executor>) -> Self {
+    pub(super) fn first(ferry: &Ferry, executor: Executor) -> Self {
         Self::new(ferry, executor, Arc::new(ScopeState::new()))
     }
 
-    fn new(ferry: &Ferry, executor: Arc<Executor>, scope: Arc<ScopeState>) -> Self {
+    fn new(ferry: &Ferry, executor: Executor, scope: Arc<ScopeState>) -> Self {
         scope.watch(&executor.timeline);
         Self {
             ferry: ferry.clone(),
-            executor: Some(executor),
+            executor,
+            priority: Cell::default(),
             id: Arc::new(unique()),
             scope,
             scratch: RefCell::default(),
@@ -117,7 +123,10 @@ impl<'a> Queue<'a> {
     }
 
     pub(super) fn sibling(&self) -> Result<Self> {
-        Ok(Self::new(&self.ferry, self.ferry.take_executor()?, self.scope.clone()))
+        let sibling =
+            Self::new(&self.ferry, self.ferry.executor(self.priority.get(), true)?, self.scope.clone());
+        sibling.priority.set(self.priority.get());
+        Ok(sibling)
     }
 
     pub(super) fn run_scope<R, E: From<Error>>(
@@ -135,7 +144,7 @@ impl<'a> Queue<'a> {
     }
 
     /// The executors of this queue and of all that were made from it.
-    pub(super) fn executors(&self) -> impl Iterator<Item = &Arc<Executor>> {
+    pub(super) fn executors(&self) -> impl Iterator<Item = &Executor> {
         self.onwards()
             .flat_map(|queue| {
                 queue.helpers.get().into_iter().flat_map(|helpers| helpers.iter()).chain([queue])
@@ -147,8 +156,8 @@ impl<'a> Queue<'a> {
         self.executors().map(|executor| executor.wait()).fold(Ok(()), Result::and)
     }
 
-    pub(super) fn executor(&self) -> &Arc<Executor> {
-        self.executor.as_ref().expect("a queue has its executor until it is dropped")
+    pub(super) fn executor(&self) -> &Executor {
+        &self.executor
     }
 
     fn as_holder(&self) -> Holder {
@@ -164,14 +173,32 @@ impl<'a> Queue<'a> {
         &self.ferry
     }
 
-    /// Another queue in the same scope, whose work runs beside this one's.
+    /// Another queue in the same scope, of the same priority, whose work runs beside this one's.
     ///
     /// # Errors
-    /// If the driver cannot make another stream.
+    /// [`Error::Forked`](crate::Error::Forked) in a child process.
     pub fn fork(&self) -> Result<&Self> {
         let last = self.onwards().last().unwrap_or(self);
         let fork = Box::new(self.sibling()?);
         Ok(last.next.get_or_init(|| fork))
+    }
+
+    /// Sets the priority of this queue's later kernels, and of the queues that are then made from it.
+    ///
+    /// ```
+    /// # let ferry = cuferry::Ferry::cpu();
+    /// let (weights, mut on_device) = (ferry.pinned::<f32>(&[64, 64])?, ferry.device::<f32>(&[64, 64])?);
+    /// ferry.scope(|queue| {
+    ///     queue.set_priority(cuferry::Priority::Low)?; // a prefetch, which can wait for other kernels
+    ///     queue.copy(weights.view().permute(&[1, 0])?, &mut on_device)
+    /// })?;
+    /// # Ok::<(), cuferry::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Stream`](crate::Error::Stream) for a queue on the caller's stream; or the queue's failure.
+    pub fn set_priority(&self, priority: Priority) -> Result<()> {
+        self.executor.set_priority(priority).inspect(|()| self.priority.set(priority))
     }
 
     /// Lends a view to this queue, for a handle that any number of its steps can read and write.
@@ -246,10 +273,16 @@ impl<'a> Queue<'a> {
         // SAFETY: both are borrowed for `'a`, and any loans are this queue's.
         unsafe {
             let Some(request) = self.ferry.describe(operands)? else { return Ok(planner.options.route) };
-            let mut plan = planner.choose(&request)?;
-            self.build_and_submit(Label::copy(&request.transfer, plan.route), |builder| {
-                operands.iter().filter_map(|operand| operand.owner()).for_each(|owner| builder.hold(owner));
-                lower(builder, &request, &mut plan, true)
+            or_frugally(&planner, |planner| {
+                let mut plan = Plan::EMPTY;
+                let ticket = self.ferry.choose(&mut plan, planner, &request, Purpose::Queued)?;
+                self.build_and_submit(Label::copy(&request.transfer, plan.route), ticket, |builder| {
+                    operands
+                        .iter()
+                        .filter_map(|operand| operand.owner())
+                        .for_each(|owner| builder.hold(owner));
+                    lower(builder, &request, &mut plan, true)
+                })
             })
         }
     }
@@ -264,11 +297,14 @@ impl<'a> Queue<'a> {
     pub(super) unsafe fn build_and_submit(
         &self,
         label: Label,
+        ticket: Option<Ticket>,
         build: impl FnOnce(&mut Builder) -> Result<()>,
     ) -> Result<Route> {
         let scratch = &mut *self.scratch.borrow_mut();
         let mut builder = self.ferry.resources().builder(scratch);
+        builder.program.ticket = ticket;
         build(&mut builder)?;
+        self.ferry.engine().provide_for(&builder.program)?;
         // SAFETY: the caller vouches for the operands, and only this queue's programs share the scratch.
         unsafe { self.submit(Arc::new(builder.program), label) }.map(|()| label.route)
     }
@@ -323,11 +359,9 @@ impl<'a> Queue<'a> {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
-        if let Some(executor) = self.executor.take() {
-            // Whoever wanted the result has waited already; this wait is for a panic or a dropped handle.
-            let _ = executor.wait();
-            self.ferry.return_executor(executor);
-        }
+        // Whoever wanted the result has waited already; this wait is for a panic or a dropped handle.
+        let _ = self.executor.wait();
+        self.executor.timeline.leave();
         // In a loop, because dropping a long chain by recursion would overflow the stack.
         let mut next = self.next.take();
         while let Some(mut queue) = next {

@@ -213,7 +213,7 @@ impl Ferry {
     pub fn serve_dma<R>(&self, work: impl FnOnce(gpu::DmaPort) -> Result<R>) -> Result<R> {
         let (requests, completed, tickets) =
             (self.ring(DMA_SLOTS)?, self.flag()?, self.resources().zeroed(Memory::Device, 8)?);
-        let (stream, stop) = (self.resources().backend.stream(Priority::Urgent)?, AtomicBool::new(false));
+        let (stream, stop) = (self.resources().backend.stream(Priority::High)?, AtomicBool::new(false));
         // SAFETY: all three started as zeros and outlive `work`.
         let port = unsafe {
             let ring = gpu::Ring::from_raw(requests.mailbox.block.device(), DMA_SLOTS);

@@ -10,8 +10,9 @@ use crate::base::fork::Process;
 use crate::base::threads::{crew::Crew, worker::Worker};
 use cuferry_gpu::arch::{self, Grid3};
 use parking_lot::Mutex;
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// CUDA's limit.
 pub const MAX_PITCH: usize = i32::MAX as usize;
@@ -51,7 +52,8 @@ impl CpuDevice {
     }
 
     fn launch(&self, function: &Function, grid: Grid3, params: usize) -> Result<()> {
-        let failure = OnceLock::new();
+        let (failure, delay) = (OnceLock::new(), self.simulation.state.lock().launch_delay);
+        std::thread::sleep(delay);
         let block = |index: usize| {
             let run = || {
                 arch::run_block(grid, index as u32, &|| (function.on_cpu)(params));
@@ -97,6 +99,7 @@ impl CpuDevice {
                 self.launch(function, *grid, Arc::as_ptr(params).cast::<u8>() as usize)?
             }
             Op::Call(call) => call(),
+            Op::GiveWay => {}
         }
         Ok(())
     }
@@ -155,7 +158,7 @@ impl CpuStream {
         self.start_held_work();
         let mark = Arc::new(CpuMark { device: self.device.clone(), outcome: OnceLock::new() });
         let (reached, status) = (mark.clone(), self.status.clone());
-        self.worker.push(move || drop(reached.outcome.set(status.lock().clone())));
+        self.worker.push(move || drop(reached.outcome.set(status.lock().clone().map(|()| Instant::now()))));
         mark
     }
 }
@@ -164,7 +167,7 @@ impl Progress for CpuStream {
     fn try_wait(&self) -> Result<()> {
         self.device.ask()?;
         // A mark rather than a drain, because other threads may keep submitting.
-        self.mark().outcome.wait().clone().inspect_err(|_| *self.status.lock() = Ok(()))
+        self.mark().outcome.wait().clone().map(drop).inspect_err(|_| *self.status.lock() = Ok(()))
     }
 
     fn query(&self) -> Result<bool> {
@@ -190,6 +193,10 @@ impl Stream for CpuStream {
         Ok(self.mark())
     }
 
+    fn record_time(&self) -> Result<Arc<dyn Mark>> {
+        self.record()
+    }
+
     fn follow(&self, mark: &Arc<dyn Mark>) -> Result<()> {
         let mark = mark.clone();
         self.push(move || mark.wait());
@@ -207,12 +214,13 @@ impl Stream for CpuStream {
 
 struct CpuMark {
     device: Arc<CpuDevice>,
-    outcome: OnceLock<Result<()>>,
+    /// When it was reached.
+    outcome: OnceLock<Result<Instant>>,
 }
 
 impl Progress for CpuMark {
     fn try_wait(&self) -> Result<()> {
-        self.device.ask().and_then(|()| self.outcome.wait().clone())
+        self.device.ask().and_then(|()| self.outcome.wait().clone().map(drop))
     }
 
     fn query(&self) -> Result<bool> {
@@ -221,4 +229,9 @@ impl Progress for CpuMark {
     }
 }
 
-impl Mark for CpuMark {}
+impl Mark for CpuMark {
+    fn since(&self, start: &dyn Mark) -> Option<Duration> {
+        let reached = |mark: &Self| mark.outcome.get()?.clone().ok();
+        Some(reached(self)? - reached((start as &dyn Any).downcast_ref()?)?)
+    }
+}

@@ -37,11 +37,16 @@ pub enum Pointee {
     },
 }
 
-/// Which of several streams' waiting kernels start first.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Whose kernels get the next free multiprocessor. Blocks that are already running are never stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Priority {
+    /// All of the queue's kernels have CUDA's default priority, which is its lowest.
+    Low,
+    /// cuferry's copy kernels have the highest priority, and your own kernels the default one.
+    #[default]
     Normal,
-    Urgent,
+    /// All of the queue's kernels have the highest priority.
+    High,
 }
 
 /// PTX for cards of compute capability `sm` and later.
@@ -68,6 +73,12 @@ pub trait Backend: Send + Sync {
 
     /// Device or pinned memory from the driver, aligned to 256 bytes. It is zeroed unless this is a GPU.
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Mapping>;
+
+    /// Whether freeing this kind of memory waits for every running kernel. The driver holds up all other
+    /// threads' copies and launches meanwhile.
+    fn freeing_stalls(&self, memory: Memory) -> bool {
+        memory == Memory::Pinned
+    }
 
     /// # Safety
     /// The memory came from `allocate`, and nothing uses it any more.
@@ -96,6 +107,12 @@ pub trait Backend: Send + Sync {
 
     /// Runs the caller's driver calls with this context current.
     fn enter(&self, calls: &mut dyn FnMut()) -> Result<()>;
+
+    /// Runs `work`, which makes several driver calls and runs none of the user's code. That spares each call
+    /// its own set-up.
+    fn stay(&self, work: &mut dyn FnMut()) {
+        work();
+    }
 
     /// Compiles and loads PTX. An [`Error::Driver`] has the compiler's log in its message.
     fn load(&self, ptx: &str, compile: Compile) -> Result<Arc<dyn Code>>;

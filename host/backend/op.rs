@@ -11,7 +11,6 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug)]
 pub struct Dma {
     pub address: [usize; 2],
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub on_host: [bool; 2],
     pub width: usize,
     pub height: usize,
@@ -25,6 +24,16 @@ impl Dma {
     pub fn flat(address: [usize; 2], on_host: [bool; 2], width: usize) -> Self {
         Self { address, on_host, width, height: 1, depth: 1, pitch: [width; 2], plane_rows: [1; 2] }
     }
+
+    /// The bytes of a flat copy that keeps the link's copy engine busy for as long. A short row takes as long
+    /// as a cache line.
+    pub fn link_bytes(&self) -> usize {
+        if self.on_host.contains(&true) {
+            self.width.max(64).saturating_mul(self.height * self.depth)
+        } else {
+            0
+        }
+    }
 }
 
 /// Independent contiguous copies, as the driver's batch call takes them.
@@ -36,16 +45,20 @@ pub struct DmaBatch {
     pub src: Vec<usize>,
     pub dst: Vec<usize>,
     pub len: Vec<usize>,
+    /// The bytes of those that cross the link.
+    pub link_bytes: usize,
 }
 
 impl DmaBatch {
     /// The most copies in one call. Drivers have been seen to crash on 50,000.
     pub const MOST: usize = 4096;
 
-    pub fn push(&mut self, [src, dst]: [usize; 2], len: usize) {
-        self.src.push(src);
-        self.dst.push(dst);
-        self.len.push(len);
+    /// Adds a flat copy.
+    pub fn push(&mut self, copy: &Dma) {
+        self.src.push(copy.address[0]);
+        self.dst.push(copy.address[1]);
+        self.len.push(copy.width);
+        self.link_bytes += copy.link_bytes();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, usize, usize)> + '_ {
@@ -78,6 +91,8 @@ pub struct Function {
     pub on_cpu: Box<dyn Fn(usize) + Send + Sync>,
     /// Its blocks write equal bytes to the same places, which CPU threads may not do at once.
     pub blocks_overlap: bool,
+    /// It is one of the library's own, which go first at [`Priority::Normal`](super::device::Priority::Normal).
+    pub is_copy: bool,
     _keeps_loaded: Arc<dyn Code>,
 }
 
@@ -102,6 +117,7 @@ impl Function {
             starts,
             on_cpu,
             blocks_overlap: false,
+            is_copy: false,
             _keeps_loaded: code.clone(),
         })
     }
@@ -116,6 +132,9 @@ impl Function {
 pub enum Op {
     Copy(Dma),
     Copies(Arc<DmaBatch>),
+    /// Lets other streams' copies have the copy engine. It stays with one stream for as long as that has
+    /// copies and events queued, whatever the others' priority.
+    GiveWay,
     /// Clears device memory.
     Zero {
         address: usize,
@@ -128,4 +147,15 @@ pub enum Op {
     },
     /// Runs on a CPU thread when its turn comes. Neither it nor its destructor may call the driver.
     Call(Arc<dyn Fn() + Send + Sync>),
+}
+
+impl Op {
+    /// As [`Dma::link_bytes`].
+    pub fn link_bytes(&self) -> usize {
+        match self {
+            Self::Copy(copy) => copy.link_bytes(),
+            Self::Copies(batch) => batch.link_bytes,
+            _ => 0,
+        }
+    }
 }

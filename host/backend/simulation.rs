@@ -4,6 +4,7 @@ use super::status;
 use crate::base::error::{Error, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A driver call that the CPU back end can make fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub(super) struct Injected {
     pub device_address: Option<usize>,
     pub allocations: usize,
     pub queries: usize,
+    pub launch_delay: Duration,
 }
 
 /// The CPU back end's pretended device. Clones share their injected failures and counts.
@@ -50,6 +52,9 @@ pub struct Simulation {
     pub starts_on_query: bool,
     /// The newest version of PTX that the driver reads, such as `(8, 0)`. By default it reads any.
     pub newest_ptx: Option<(u32, u32)>,
+    /// `Route::Auto` learns from this device's times, as it would from a GPU's. By default it does not, so that
+    /// it chooses what it would on an idle GPU.
+    pub teaches: bool,
     pub(super) state: Arc<Mutex<Injected>>,
 }
 
@@ -57,6 +62,11 @@ impl Simulation {
     /// Lets `after` more calls of this kind succeed, then fails `times` of them.
     pub fn fail(&self, fault: Fault, after: usize, times: usize) {
         self.state.lock().plans[fault as usize] = (after, times);
+    }
+
+    /// Makes every kernel from now on wait this long before it starts, as on a busy GPU.
+    pub fn delay_launches(&self, delay: Duration) {
+        self.state.lock().launch_delay = delay;
     }
 
     /// How many allocations and registrations the device has been asked for.

@@ -42,7 +42,10 @@ pub trait Progress: Send + Sync {
 }
 
 /// A point in a stream. Its work is all that was submitted before it.
-pub trait Mark: Any + Progress {}
+pub trait Mark: Any + Progress {
+    /// The time since `start`, if both are from [`Stream::record_time`] and have been reached.
+    fn since(&self, start: &dyn Mark) -> Option<Duration>;
+}
 
 /// A `CUstream` as other libraries pass it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +65,9 @@ pub trait Stream: Progress {
 
     fn record(&self) -> Result<Arc<dyn Mark>>;
 
+    /// A mark that also notes when it is reached, which takes the device a little longer.
+    fn record_time(&self) -> Result<Arc<dyn Mark>>;
+
     /// Makes later work wait for `mark`, which may be another back end's.
     fn follow(&self, mark: &Arc<dyn Mark>) -> Result<()>;
 
@@ -71,12 +77,6 @@ pub trait Stream: Progress {
 
     /// The driver's handle, if there is a driver.
     fn raw(&self) -> Option<RawStream>;
-
-    /// Runs `work`, which makes several calls on this stream and runs none of the user's code. That spares
-    /// each call its own set-up.
-    fn stay(&self, work: &mut dyn FnMut()) {
-        work();
-    }
 
     /// Submits some steps, and waits for them even after a failure.
     ///

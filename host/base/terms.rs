@@ -117,4 +117,6 @@ pub enum Refusal {
     NotSmall { most: usize, runs: usize, run: usize },
     #[error("it needs CPU threads, which a graph cannot capture")]
     NotCapturable,
+    #[error("it needs device or pinned memory, and there is none to spare")]
+    NeedsMemory,
 }

@@ -12,13 +12,22 @@ use std::path::PathBuf;
 #[derive(Parser)]
 #[command(name = "cuferry", version)]
 pub struct Cli {
-    /// A GPU's number, or `cpu` for the CPU back end [default: 0, or `cpu` on a machine with no driver]
-    #[arg(long, global = true, value_parser = device)]
-    pub device: Option<Device>,
+    #[command(flatten)]
+    pub setup: Setup,
     #[command(flatten)]
     pub output: Output,
     #[command(subcommand)]
     pub command: Option<Command>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Setup {
+    /// A GPU's number, or `cpu` for the CPU back end [default: 0, or `cpu` on a machine with no driver]
+    #[arg(long, global = true, value_parser = device)]
+    pub device: Option<Device>,
+    /// Keeps `auto` to the cost model's choice, whatever its copies take
+    #[arg(long, global = true)]
+    pub no_learning: bool,
 }
 
 #[derive(Clone, Copy)]

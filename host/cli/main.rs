@@ -6,10 +6,10 @@ mod page;
 mod spreadsheet;
 mod table;
 
-use args::{Cases, Cli, Command, Device, Output, RunOptions};
+use args::{Cases, Cli, Command, Device, Output, RunOptions, Setup};
 use clap::{CommandFactory, Parser};
 use cuferry::harness::{self, Entry, Report, Row, Runner, Shape, suite};
-use cuferry::{Ferry, Options, Profile, Route};
+use cuferry::{Config, Ferry, Options, Profile, Route};
 use output::{note, print};
 use std::error::Error;
 use std::io::{self, IsTerminal};
@@ -29,21 +29,21 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { device, output, command }: Cli) -> Status {
+fn run(Cli { setup, output, command }: Cli) -> Status {
     let Some(command) = command else {
         output.check(None)?;
         let runner = Runner { budget: Some(Duration::from_millis(40)), ..Runner::default() };
-        return show(&measure(&open(device)?, &runner, &suite::short())?, &output);
+        return show(&measure(&open(setup)?, &runner, &suite::short())?, &output);
     };
     if output != Output::default() {
         return Err("`--json`, `--csv` and `--html` go after the command's name".into());
     }
     let text = match command {
         Command::Bench { run, millis } => {
-            return run_cases(device, &run, Some(Duration::from_millis(millis)));
+            return run_cases(setup, &run, Some(Duration::from_millis(millis)));
         }
-        Command::Check(run) => return run_cases(device, &run, None),
-        Command::Explain { cases, routing } => return explain(device, &entries(&cases)?, routing.options()),
+        Command::Check(run) => return run_cases(setup, &run, None),
+        Command::Explain { cases, routing } => return explain(setup, &entries(&cases)?, routing.options()),
         Command::Report { file, output } => {
             output.check(Some(&file))?;
             return show(&Report::read(&file)?, &output);
@@ -51,9 +51,9 @@ fn run(Cli { device, output, command }: Cli) -> Status {
         Command::List(cases) => {
             entries(&cases)?.iter().map(|entry| table::plain(&entry.name) + "\n").collect()
         }
-        Command::Calibrate => calibrate(&open(device)?)?,
-        Command::Info { json: true } => serde_json::to_string_pretty(open(device)?.info())? + "\n",
-        Command::Info { json: false } => table::info(&open(device)?) + "\n",
+        Command::Calibrate => calibrate(&open(setup)?)?,
+        Command::Info { json: true } => serde_json::to_string_pretty(open(setup)?.info())? + "\n",
+        Command::Info { json: false } => table::info(&open(setup)?) + "\n",
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cuferry", &mut script);
@@ -63,13 +63,14 @@ fn run(Cli { device, output, command }: Cli) -> Status {
     Ok(print(text).map(|()| true)?)
 }
 
-fn open(device: Option<Device>) -> Result<Ferry, String> {
+fn open(Setup { device, no_learning }: Setup) -> Result<Ferry, String> {
+    let config = Config { learning: !no_learning, ..Config::default() };
     let ferry = match device {
-        Some(Device::Cpu) => Ferry::cpu(),
-        Some(Device::Gpu(ordinal)) => Ferry::cuda(ordinal).map_err(|error| error.to_string())?,
-        None => {
-            Ferry::for_this_build().map_err(|error| format!("{error}. `--device cpu` runs without a GPU"))?
+        Some(Device::Gpu(ordinal)) => config.cuda(ordinal).map_err(|error| error.to_string())?,
+        None if Ferry::has_driver() => {
+            config.cuda(0).map_err(|error| format!("{error}. `--device cpu` runs without a GPU"))?
         }
+        Some(Device::Cpu) | None => config.cpu(),
     };
     if device.is_none() && !ferry.info().is_gpu {
         let cause = if cfg!(feature = "cuda") {
@@ -119,7 +120,7 @@ fn entries(cases: &Cases) -> Result<Vec<Entry>, Box<dyn Error>> {
     Ok(entries)
 }
 
-fn run_cases(device: Option<Device>, run: &RunOptions, budget: Option<Duration>) -> Status {
+fn run_cases(setup: Setup, run: &RunOptions, budget: Option<Duration>) -> Status {
     let entries = entries(&run.cases)?;
     let is_known =
         |name: &&String| name.parse::<Route>().is_ok() || entries.iter().any(|entry| entry.has_method(name));
@@ -131,7 +132,7 @@ fn run_cases(device: Option<Device>, run: &RunOptions, budget: Option<Duration>)
     }
     run.output.check(run.cases.file.as_deref())?;
     let runner = Runner { budget, only: run.routes.clone(), options: run.routing.options() };
-    show(&measure(&open(device)?, &runner, &entries)?, &run.output)
+    show(&measure(&open(setup)?, &runner, &entries)?, &run.output)
 }
 
 fn measure(ferry: &Ferry, runner: &Runner, entries: &[Entry]) -> Result<Report, String> {
@@ -153,8 +154,8 @@ fn show(report: &Report, output: &Output) -> Status {
     output.write(report).map(|()| report.cases.iter().all(Row::is_right))
 }
 
-fn explain(device: Option<Device>, entries: &[Entry], options: Options) -> Status {
-    let profile = match (device.is_some() || Ferry::has_driver()).then(|| open(device)) {
+fn explain(setup @ Setup { device, .. }: Setup, entries: &[Entry], options: Options) -> Status {
+    let profile = match (device.is_some() || Ferry::has_driver()).then(|| open(setup)) {
         Some(Ok(ferry)) => ferry.profile().clone(),
         Some(Err(error)) if device.is_some() => return Err(error.into()),
         Some(Err(error)) => {

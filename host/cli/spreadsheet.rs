@@ -3,7 +3,7 @@
 use cuferry::harness::{Outcome, Report, Row};
 use std::error::Error;
 
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 18] = [
     "device",
     "is_gpu",
     "case",
@@ -21,6 +21,7 @@ const COLUMNS: [&str; 17] = [
     "predicted_us",
     "crc32",
     "note",
+    "cores",
 ];
 
 /// Puts an apostrophe before text that a spreadsheet would run as a formula.
@@ -64,6 +65,7 @@ fn record(report: &Report, row: &Row, outcome: Option<&Outcome>) -> [String; COL
         number(outcome.predicted_us),
         cell(outcome.crc32),
         cell(note),
+        number(outcome.cores),
     ]
     .map(inert)
 }

@@ -48,6 +48,7 @@ pub fn cells(row: &Row, outcome: &Outcome) -> Vec<String> {
         None if row.winner().is_some_and(|winner| winner.route == outcome.route) => "winner".into(),
         None => String::new(),
     };
+    let note = outcome.cores.map_or(note, |cores| format!("{cores:.3} cores"));
     let Some(micros) = outcome.median_us else { return vec![route, note] };
     let spread =
         outcome.spread.filter(|_| outcome.samples > Some(1)).map(|spread| format!("{:.0}%", 100.0 * spread));

@@ -15,21 +15,19 @@ use std::time::Duration;
 ///
 /// Its memory, the flag's and that of the count of finished blocks, is taken when a kernel first needs it.
 #[derive(Default)]
-pub struct Doorbell(OnceLock<(Block, Block)>);
+pub struct Doorbell(OnceLock<Option<(Block, Block)>>);
 
 impl Doorbell {
     /// The kernel's end, unless there is no memory for one. The copy then does without.
     pub fn bell(&self, resources: &Resources) -> Option<Bell> {
-        if self.0.get().is_none() {
-            let blocks =
-                (resources.zeroed(Memory::Pinned, 8).ok()?, resources.zeroed(Memory::Device, 8).ok()?);
-            self.0.get_or_init(|| blocks);
-        }
-        self.0.get().map(|(flag, count)| Bell { flag: flag.addresses()[1], count: count.device() })
+        let word = |memory| resources.zeroed(memory, 8).ok();
+        let blocks = self.0.get_or_init(|| Some((word(Memory::Pinned)?, word(Memory::Device)?)));
+        blocks.as_ref().map(|(flag, count)| Bell { flag: flag.addresses()[1], count: count.device() })
     }
 
     fn flag(&self) -> Flag {
-        let (flag, _) = self.0.get().expect("a program that rings has asked for the bell");
+        let (flag, _) =
+            self.0.get().and_then(Option::as_ref).expect("a program that rings has asked for the bell");
         // SAFETY: the block is aligned host memory that lives as long as `self` and has no other use.
         unsafe { Flag::from_raw(flag.address()) }
     }

@@ -1,11 +1,15 @@
 //! Runs programs: streams and their completion, staging, the resident kernel, and copies by CPU threads.
 
+pub mod blocking;
 pub mod cpu;
 pub mod doorbell;
 pub mod engine;
 pub mod event;
 pub mod executor;
+pub mod in_flight;
 pub mod label;
+pub mod lanes;
+pub mod learning;
 pub mod processor;
 pub mod resident;
 pub mod resources;
@@ -13,3 +17,4 @@ pub mod rings;
 pub mod spin;
 pub mod staging;
 pub mod timeline;
+pub mod turns;

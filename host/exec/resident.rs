@@ -37,7 +37,7 @@ struct Connection {
 impl Connection {
     fn new(resources: &Resources) -> Result<Self> {
         Ok(Self {
-            stream: resources.backend.stream(Priority::Urgent)?,
+            stream: resources.backend.stream(Priority::High)?,
             mailbox: resources.zeroed(Memory::Pinned, CLOSED + 8)?,
             next: 0,
             launched: false,

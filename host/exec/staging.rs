@@ -5,21 +5,29 @@
 //! contending threads to sleep for longer than a segment takes.
 
 use super::cpu;
+use super::lanes::Lane;
 use super::resources::Resources;
-use super::rings::{SLOTS, StagingRing, StagingRings};
+use super::rings::{SLOTS, StagingRing};
 use crate::backend::op::Op;
 use crate::backend::stream::Mark;
 use crate::base::error::Result;
+use crate::base::threads::crew::{Help, Leaving};
 use crate::layout::chunks::Chunks;
 use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
+use crate::plan::dma::DmaShape;
 use crate::plan::launch::launches;
+use crate::plan::profile::Profile;
 use crate::plan::staging::Staging;
 use crate::route::{dma, kernel};
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// Once the link has kept it waiting, the calling thread sleeps for this share of the time so far.
+const NAP_SHARE: u32 = 16;
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// One staged transfer. Its methods rely on the promise made to [`run`].
 struct StagedCopy<'a> {
@@ -37,18 +45,16 @@ struct StagedCopy<'a> {
     open: AtomicUsize,
     /// For each slot, the parts that were ever finished in it.
     finished: [AtomicUsize; SLOTS],
-    helpers: AtomicUsize,
+    /// The calling thread has left, so no more will open.
     stopped: AtomicBool,
 }
 
-/// Stops the other threads when this one panics.
-struct StopOnPanic<'a>(&'a AtomicBool);
+/// Stops the helpers when the calling thread leaves, also in a panic.
+struct Stopping<'a>(&'a AtomicBool);
 
-impl Drop for StopOnPanic<'_> {
+impl Drop for Stopping<'_> {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.store(true, Ordering::Relaxed);
-        }
+        self.0.store(true, Ordering::Relaxed);
     }
 }
 
@@ -84,8 +90,12 @@ impl StagedCopy<'_> {
         }
     }
 
-    /// Packs or unpacks a part, which is open and this thread's.
-    unsafe fn work(&self, part: usize) {
+    /// Packs or unpacks the next part, if one is open.
+    unsafe fn work(&self) -> bool {
+        let take = |part| self.is_open(part).then_some(part + 1);
+        let Ok(part) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) else {
+            return false;
+        };
         let leg = self.leg(part / self.parts, self.plan.host);
         let pieces =
             Chunks::new(&leg, leg.bytes().div_ceil(self.parts).next_multiple_of(128).min(cpu::BOUNCE_BYTES));
@@ -95,72 +105,98 @@ impl StagedCopy<'_> {
             unsafe { self.copy(pieces.get(piece)) };
         }
         self.finished[part / self.parts % SLOTS].fetch_add(1, Ordering::Release);
+        true
     }
 
-    unsafe fn help(&self) {
-        self.helpers.fetch_add(1, Ordering::Relaxed);
-        loop {
-            let part = self.next.fetch_add(1, Ordering::Relaxed);
-            while !self.is_open(part) {
-                if part / self.parts >= self.segments.len() || self.stopped.load(Ordering::Relaxed) {
-                    return;
-                }
-                std::thread::yield_now();
-            }
-            // SAFETY: the part is open, and its number was handed out once.
-            unsafe { self.work(part) };
+    /// A helper's loop. It spins for work no longer than it has worked, plus its `linger`, and then leaves.
+    ///
+    /// It never yields its core: a busy neighbour would keep that for milliseconds, with the caller waiting.
+    unsafe fn help(&self) -> Leaving {
+        let linger = Duration::from_micros(self.resources.profile.tuning.linger_us);
+        let (mut credit, mut since) = (linger, Instant::now());
+        while !self.stopped.load(Ordering::Relaxed)
+            && self.next.load(Ordering::Relaxed) < self.segments.len() * self.parts
+        {
+            // SAFETY: the promise made to `run` holds.
+            let worked = unsafe { self.work() };
+            let now = Instant::now();
+            let passed = now - std::mem::replace(&mut since, now);
+            let Some(left) = (if worked { credit.checked_add(passed) } else { credit.checked_sub(passed) })
+            else {
+                return Leaving::Idle;
+            };
+            credit = left.min(linger);
+            std::hint::spin_loop();
         }
+        Leaving::Done
     }
 
     /// Sends a segment over the link. The CPU is done with its slot.
-    unsafe fn send(&self, segment: usize) -> Result<()> {
+    unsafe fn send(&self, lane: &mut Lane, segment: usize) -> Result<()> {
         let (leg, Resources { profile, kernels, .. }) =
             (self.leg(segment, self.plan.host.other()), self.resources);
-        // SAFETY: `run` waits for the stream before it gives the ring back.
-        let submit = |op: &Op| unsafe { self.ring.stream.submit(op) };
-        if leg.axes.is_empty() {
-            return submit(&Op::Copy(dma::flat(&leg)));
+        let mut result = Ok(());
+        // SAFETY: the lane is waited for before the ring goes back.
+        let mut submit = |op: Op| result = result.clone().and_then(|()| unsafe { lane.submit(&op) });
+        // A segment's size and alignment are known only now, so its calls are decided here.
+        if self.plan.by_kernel && !leg.axes.is_empty() {
+            let launch = |part, launch| {
+                submit(kernel::launch(kernels, &part, &launch, Default::default(), Default::default()))
+            };
+            launches(leg, profile, &self.plan.options, launch)
+                .expect("a kernel reaches the ring and the device");
+        } else {
+            // SAFETY: the transfer's lists are checked and alive.
+            unsafe { dma::calls(&leg, &DmaShape::of(&leg, profile), &profile.tuning, submit) };
         }
-        // A segment's size and alignment are known only now, so its launch is decided here.
-        let mut ops = Vec::new();
-        let lower = |part, launch| {
-            ops.push(kernel::launch(kernels, &part, &launch, Default::default(), Default::default()))
-        };
-        launches(leg, profile, &self.plan.options, lower).expect("a kernel reaches the ring and the device");
-        ops.iter().try_for_each(submit)
+        result
     }
 
     /// The calling thread's loop: sends what is ready, opens what has landed, and works if help is short.
-    unsafe fn lead(&self) -> Result<()> {
-        let (count, upload) = (self.segments.len(), self.plan.host == End::Src);
+    unsafe fn lead(&self, lane: &mut Lane, help: &Help, helpers: usize) -> Result<()> {
+        let (count, upload, tuning) =
+            (self.segments.len(), self.plan.host == End::Src, &self.resources.profile.tuning);
+        let [between_queries, patience] =
+            [tuning.staging_query_us, tuning.linger_us].map(Duration::from_micros);
         let (mut sent, mut crossing) = (0, VecDeque::<Arc<dyn Mark>>::new());
-        while !self.stopped.load(Ordering::Relaxed) {
+        let [mut last_progress, mut next_query] = [Instant::now(); 2];
+        while !help.has_failed() {
             let ready =
                 if upload { self.is_finished(sent) } else { sent < SLOTS || self.is_finished(sent - SLOTS) };
-            if sent < count && ready {
+            let mut progressed = sent < count && ready;
+            if progressed {
                 // SAFETY: the slot's parts are finished.
-                unsafe { self.send(sent) }?;
+                unsafe { self.send(lane, sent) }?;
                 if !upload || sent + SLOTS < count {
-                    crossing.push_back(self.ring.stream.record()?);
+                    crossing.push_back(lane.stream.record()?);
                 }
                 sent += 1;
             } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last))
             {
                 break;
             }
-            if let Some(landed) = crossing.pop_front_if(|mark| mark.has_ended()) {
-                landed.wait()?;
-                self.open.fetch_add(1, Ordering::Release);
-            }
-            let take = |part| self.is_open(part).then_some(part + 1);
-            let short_handed =
-                self.helpers.load(Ordering::Relaxed) < self.resources.profile.tuning.enough_helpers;
-            if short_handed && (upload || !ready || sent == count) {
-                match self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
-                    // SAFETY: the part is open, and its number was handed out once.
-                    Ok(part) => unsafe { self.work(part) },
-                    Err(_) => std::thread::yield_now(),
+            let now = Instant::now();
+            match crossing.pop_front_if(|mark| now >= next_query && mark.has_ended()) {
+                Some(landed) => {
+                    landed.wait()?;
+                    let open = self.open.fetch_add(1, Ordering::Release) + 1;
+                    // Helpers have left for lack of work. They are called back once the link is ahead of the rest.
+                    if open.min(count) * self.parts > self.next.load(Ordering::Relaxed) + 2 * self.parts {
+                        help.call(helpers);
+                    }
+                    progressed = true;
                 }
+                None if now >= next_query => next_query = Instant::now() + between_queries,
+                None => {}
+            }
+            if help.present() < tuning.enough_helpers && (upload || !ready || sent == count) {
+                // SAFETY: the promise made to `run` holds.
+                progressed |= unsafe { self.work() };
+            }
+            match now.duration_since(last_progress) {
+                _ if progressed => last_progress = Instant::now(),
+                stalled if stalled > patience => std::thread::sleep((stalled / NAP_SHARE).min(LONGEST_NAP)),
+                _ => std::hint::spin_loop(),
             }
         }
         Ok(())
@@ -168,24 +204,22 @@ impl StagedCopy<'_> {
 }
 
 /// # Safety
-/// Both sides are valid, and nobody else uses them until this returns. Any index lists are checked, and
-/// the device side's is mapped. The transfer is in the order of its host side.
+/// Both sides are valid, and nobody else uses them or the ring until this returns. Any index lists are
+/// checked, and one that a kernel needs is mapped. The transfer is in the order of its host side.
 pub unsafe fn run(
     resources: &Resources,
-    rings: &StagingRings,
+    ring: &StagingRing,
     transfer: &Transfer,
     plan: &Staging,
 ) -> Result<()> {
-    let (ring, Resources { crew, profile, .. }) = (rings.lease(resources)?, resources);
-    let (host, bytes, tuning) = (plan.host, transfer.bytes(), &profile.tuning);
-    let alone = Duration::try_from_secs_f64(plan.alone_us / 1e6).unwrap_or(Duration::MAX);
-    let helped = plan.threads > 1 && crew.is_worth_calling(alone, Duration::from_micros(tuning.waking_us));
-    let threads = if helped { plan.threads.min(crew.threads()) } else { 1 };
+    let Resources { crew, profile: Profile { tuning, .. }, lanes, .. } = resources;
+    let (host, bytes) = (plan.host, transfer.bytes());
+    let threads = if resources.is_helped(plan) { plan.threads.min(crew.threads()) } else { 1 };
     let segment_bytes = plan.segment_bytes.min(ring.slot_bytes);
     let parts = (bytes.min(segment_bytes) / tuning.smallest_part).clamp(1, tuning.most_parts);
     let staged = StagedCopy {
         resources,
-        ring: &ring,
+        ring,
         plan,
         segments: Chunks::new(transfer, segment_bytes),
         segment_bytes,
@@ -194,20 +228,13 @@ pub unsafe fn run(
         next: AtomicUsize::new(0),
         open: AtomicUsize::new(if host == End::Src { SLOTS } else { 0 }),
         finished: Default::default(),
-        helpers: AtomicUsize::new(0),
         stopped: AtomicBool::new(false),
     };
-    let led = OnceLock::new();
-    crew.run(threads, &|is_caller| {
-        let _guard = StopOnPanic(&staged.stopped);
-        // SAFETY: the caller keeps both sides until this returns, and the lease keeps the ring.
-        unsafe {
-            if !is_caller {
-                return staged.help();
-            }
-            led.get_or_init(|| staged.lead());
-        }
-        staged.stopped.store(true, Ordering::Relaxed);
-    });
-    led.into_inner().unwrap_or(Ok(())).and(ring.stream.wait())
+    // SAFETY: the caller keeps both sides and the ring until this returns, which is after the lane's wait.
+    lanes.run(|lane| unsafe {
+        crew.run(threads, &|| staged.help(), |help| {
+            let _stopping = Stopping(&staged.stopped);
+            staged.lead(lane, help, threads - 1)
+        })
+    })
 }

@@ -1,22 +1,28 @@
-//! One stream, the work in flight on it, and its first failure.
-//!
-//! Work in flight is a program, with all that it keeps alive, and the event after which that can go.
+//! One queue's place on a stream, its work in flight, and its first failure.
 
 use super::doorbell::Doorbell;
 use super::engine::Engine;
 use super::event::{Event, Recorded};
+use super::in_flight::{Flight, InFlight};
 use super::label::{Label, Work};
+use super::lanes::Lane;
+use super::spin::spin;
+use crate::backend::device::Priority;
+use crate::backend::op::Op;
 use crate::backend::stream::{Mark, Progress, Stream};
 use crate::base::error::{Error, Result};
-use crate::route::program::{Instruction, Program};
+use crate::route::program::{HostStep, Instruction, Program};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A thread that serves many queues waits this long for one of them. Pausing and resuming costs about as much.
+const SHORT_WAIT: Duration = Duration::from_micros(40);
 
 /// Whose stream it is, and for how long.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StreamUse {
-    /// Ours. Nothing else is submitted to it.
+    /// One of our lanes, which is taken for the first step that needs it.
     Own,
     /// The caller's, for a scope that waits at its end.
     Borrowed,
@@ -24,61 +30,50 @@ pub enum StreamUse {
     Visited,
 }
 
-struct InFlight {
-    program: Arc<Program>,
-    label: Label,
-    /// Recorded only once a later program needs to know.
-    end: Option<Arc<dyn Mark>>,
+/// What a thread does when the next step cannot start yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfEarly {
+    Wait,
+    Pause,
 }
 
-impl InFlight {
-    /// # Safety
-    /// The program is not running.
-    unsafe fn take_index_error(&self) -> Result<()> {
-        // SAFETY: the caller has seen the program end.
-        unsafe { self.program.take_index_error() }.map_err(|error| error.within(self.label))
-    }
-}
-
-/// What has been submitted since the last wait.
 #[derive(Default)]
-struct Outstanding {
-    in_flight: VecDeque<InFlight>,
-    /// The first and last programs that may still be running.
-    labels: Option<(Label, Label)>,
-    /// A bad index in a program that has been released. It is kept for the next wait, so that which later
-    /// steps run does not depend on timing.
-    bad_index: Option<Error>,
-}
-
-impl Outstanding {
-    fn note(&mut self, label: Label) {
-        self.labels.get_or_insert((label, label)).1 = label;
-    }
+struct State {
+    lane: Option<Lane>,
+    /// With no lane, the end of the work on the last one, if that may still be running.
+    left_at: Option<Arc<dyn Mark>>,
+    priority: Priority,
+    /// It may take a lane that has other queues' work on it.
+    may_share: bool,
+    /// How many of the caller's closures have the stream's handle, which must not change under them.
+    exposures: usize,
+    in_flight: InFlight,
 }
 
 pub struct Timeline {
     engine: Arc<Engine>,
-    stream: Arc<dyn Stream>,
     pub stream_use: StreamUse,
-    /// What shows that the work has ended: the stream, or after [`leave`](Self::leave) an event in it.
+    /// What shows that the work has ended: the stream, or `left_at`. Other threads ask it during a wait.
     end: Mutex<Option<Arc<dyn Progress>>>,
-    outstanding: Mutex<Outstanding>,
+    state: Mutex<State>,
     /// The first failure, after which nothing more is submitted.
     failure: Mutex<Option<Error>>,
 }
 
 impl Timeline {
-    pub fn new(engine: &Arc<Engine>, stream: Arc<dyn Stream>, stream_use: StreamUse) -> Self {
-        let (outstanding, failure) = Default::default();
-        Self {
-            engine: engine.clone(),
-            end: Mutex::new(Some(stream.clone())),
-            stream,
-            stream_use,
-            outstanding,
-            failure,
-        }
+    /// A timeline on our own lanes. One that may not share has no other queue's work before its own.
+    pub fn new(engine: &Arc<Engine>, priority: Priority, may_share: bool) -> Self {
+        let ((end, failure), state) =
+            (Default::default(), Mutex::new(State { priority, may_share, ..State::default() }));
+        Self { engine: engine.clone(), stream_use: StreamUse::Own, end, state, failure }
+    }
+
+    /// A timeline on the caller's stream.
+    pub fn on(engine: &Arc<Engine>, stream: Arc<dyn Stream>, stream_use: StreamUse) -> Self {
+        let mut timeline = Self::new(engine, Priority::Normal, false);
+        (timeline.stream_use, *timeline.end.get_mut()) = (stream_use, Some(stream.clone() as _));
+        timeline.state.get_mut().lane = Some(engine.resources.lanes.on(stream));
+        timeline
     }
 
     /// The first failure so far.
@@ -88,109 +83,193 @@ impl Timeline {
     }
 
     /// Remembers a failure, and gives the first.
-    fn remember<T>(&self, result: Result<T>) -> Result<T> {
+    pub fn remember<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.failure.lock().get_or_insert(error).clone())
     }
 
     /// Runs `work` unless there has been a failure, and remembers its own.
-    fn attempt<T>(&self, work: impl FnOnce(&mut Outstanding) -> Result<T>) -> Result<T> {
+    fn attempt<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         self.status()?;
-        let outstanding = &mut *self.outstanding.lock();
-        self.remember(work(outstanding))
+        self.engine.resources.pools.note_traffic();
+        let state = &mut *self.state.lock();
+        self.remember(work(state))
+    }
+
+    /// The lane to submit to. A new one first waits for the work on the last.
+    fn lane<'a>(&self, state: &'a mut State) -> Result<&'a mut Lane> {
+        if state.lane.is_none() {
+            let lane = self.engine.resources.lanes.take(state.priority, state.may_share)?;
+            state.left_at.iter().try_for_each(|mark| lane.stream.follow(mark))?;
+            (*self.end.lock(), state.left_at) = (Some(lane.stream.clone() as _), None);
+            state.lane = Some(lane);
+        }
+        Ok(state.lane.as_mut().expect("it has a lane now"))
+    }
+
+    /// A mark after all that has been submitted, or `None` if that has ended. If the driver has none to give,
+    /// this waits for the work instead.
+    fn mark(&self, state: &mut State) -> Option<Arc<dyn Mark>> {
+        let Some(lane) = &state.lane else { return state.left_at.clone() };
+        self.remember(lane.stream.record()).inspect_err(|_| drop(self.settle(state))).ok()
+    }
+
+    fn leave_lane(&self, state: &mut State) {
+        let mark = if state.in_flight.is_empty() { None } else { self.mark(state) };
+        let Some(mut lane) = state.lane.take() else { return };
+        (*self.end.lock(), state.left_at) = (mark.clone().map(|mark| mark as _), mark.clone());
+        lane.tail = mark.or(lane.tail);
+        if self.status().is_ok() {
+            self.engine.resources.lanes.give_back(lane);
+        }
+    }
+
+    /// Stops using the stream. One of the caller's may then go on or be destroyed, and nothing more is submitted.
+    pub fn leave(&self) {
+        if !self.engine.resources.process.is_inherited() {
+            self.leave_lane(&mut self.state.lock());
+        }
+    }
+
+    /// Hands a lane of ours on if other queues need it.
+    pub fn make_room(&self) {
+        let state = &mut *self.state.lock();
+        let is_free_to = self.stream_use == StreamUse::Own && state.exposures == 0;
+        if is_free_to && self.engine.resources.lanes.is_crowded(state.priority) {
+            self.leave_lane(state);
+        }
+    }
+
+    /// Puts later steps on a lane of another priority.
+    pub fn set_priority(&self, priority: Priority) -> Result<()> {
+        let state = &mut *self.state.lock();
+        if self.stream_use != StreamUse::Own || state.exposures > 0 {
+            let handle = state.lane.as_ref().and_then(|lane| lane.stream.raw()).map_or(0, |raw| raw.0);
+            return Err(Error::Stream {
+                handle,
+                cause: "the caller has it, so the queue cannot change its priority",
+            });
+        }
+        self.leave_lane(state);
+        state.priority = priority;
+        self.status()
     }
 
     /// Waits for all that was submitted, and releases what its programs held.
-    fn settle(&self, outstanding: &mut Outstanding) -> Result<()> {
-        let wait = || {
+    fn settle(&self, state: &mut State) -> Result<()> {
+        let mut waited = Ok(());
+        if self.has_work(state) {
             let end = self.end.lock().clone();
-            end.map_or(Ok(()), |end| end.wait())
-        };
-        let waited = match outstanding.labels.take() {
-            Some((first, last)) if first.number == last.number => wait().map_err(|error| error.within(last)),
-            Some((first, last)) => wait()
-                .map_err(|error| error.within(format!("one of the steps from {} to {last}", first.number))),
-            None if self.stream_use == StreamUse::Own => Ok(()),
-            None => wait(),
-        };
-        let earlier = outstanding.bad_index.take().map_or(waited, Err);
+            waited = end.map_or(Ok(()), |end| end.wait());
+            state.lane.iter_mut().for_each(Lane::note_idle);
+        }
         // SAFETY: the wait has shown that every program has ended.
-        outstanding
-            .in_flight
-            .drain(..)
-            .fold(earlier, |result, done| result.and(unsafe { done.take_index_error() }))
+        unsafe { state.in_flight.release_all(waited, &self.engine.learning) }
     }
 
-    /// Releases the programs that have ended, so that a long queue holds no more than it must.
-    fn release_ended(&self, Outstanding { in_flight, bad_index, .. }: &mut Outstanding) -> Result<()> {
-        if let Some(last) = in_flight.back_mut().filter(|last| last.end.is_none()) {
-            last.end = Some(self.stream.record()?);
-        }
-        while let Some(done) =
-            in_flight.pop_front_if(|first| first.end.as_ref().is_some_and(|end| end.has_ended()))
-        {
-            // A prepared program may be in flight again, and then its last run takes the report.
-            if !in_flight.iter().any(|later| Arc::ptr_eq(&later.program, &done.program)) {
-                // SAFETY: the event shows that the program has ended, and no later run is in flight.
-                let found = unsafe { done.take_index_error() };
-                *bad_index = bad_index.take().or(found.err());
+    /// Whether there may be something to wait for. The caller's stream may have the caller's work.
+    fn has_work(&self, state: &State) -> bool {
+        !state.in_flight.is_empty() || self.stream_use != StreamUse::Own
+    }
+
+    /// # Safety
+    /// As [`Stream::submit`].
+    unsafe fn submit(&self, state: &mut State, op: &Op, label: Label) -> Result<()> {
+        self.lane(state).map_err(|error| error.within(label))?.is_open_ended |=
+            matches!(label.work, Work::Launch);
+        state.in_flight.note(label);
+        // SAFETY: the caller keeps what the step names until it has run.
+        unsafe { self.lane(state)?.submit(op) }.map_err(|error| error.within(label))
+    }
+
+    /// Makes a step on this thread, after the earlier ones, and learns from it if it is its program's only one.
+    ///
+    /// # Safety
+    /// All that the step names is valid and free of conflicting accesses for the whole call.
+    unsafe fn make(&self, state: &mut State, program: &Program, step: &HostStep, label: Label) -> Result<()> {
+        self.settle(state)?;
+        let ticket = program.ticket.as_ref().filter(|_| program.steps.len() == 1);
+        let start = ticket.map(|_| Instant::now());
+        // SAFETY: the caller keeps the step's memory, and the earlier steps have ended.
+        let run = || unsafe { self.engine.run(step) };
+        let queued = Error::catch(|| "a CPU thread".into(), run).map_err(|error| error.within(label))?;
+        self.engine.learning.learn(ticket, start.map_or(queued, |start| start.elapsed()) - queued);
+        Ok(())
+    }
+
+    /// Submits a program's device steps from `next` on, and makes its other steps in their turn. If it pauses,
+    /// `next` is the step that waits.
+    ///
+    /// # Safety
+    /// All that the program names stays valid and free of conflicting accesses until it has ended.
+    unsafe fn issue(
+        &self,
+        state: &mut State,
+        program: &Program,
+        label: Label,
+        next: &mut usize,
+        if_early: IfEarly,
+    ) -> Result<()> {
+        let tuning = &self.engine.resources.profile.tuning;
+        let ends_soon =
+            || spin(tuning, SHORT_WAIT, || Ok(()), || self.has_ended().then_some(())) == Ok(Some(()));
+        while let Some(step) = program.steps.get(*next) {
+            // SAFETY: the step is the program's, whose memory the caller keeps until it has ended.
+            unsafe {
+                match step {
+                    Instruction::Device(op) => self.submit(state, op, label)?,
+                    Instruction::Host(step) => match (self.stream_use == StreamUse::Visited)
+                        .then(|| self.engine.as_call(step))
+                        .flatten()
+                    {
+                        Some(call) => self.submit(state, &call, label)?,
+                        None if if_early == IfEarly::Pause && self.has_work(state) && !ends_soon() => break,
+                        None => self.make(state, program, step, label)?,
+                    },
+                }
             }
+            *next += 1;
         }
         Ok(())
     }
 
-    /// Submits a program's device steps, and makes its other steps in their turn.
+    /// Starts a program from step `next` on, and keeps it until it has ended. If it pauses, `next` is the step
+    /// that waits.
     ///
     /// # Safety
     /// All that the program names stays valid and free of conflicting accesses until it has ended.
-    unsafe fn issue(&self, outstanding: &mut Outstanding, program: &Program, label: Label) -> Result<()> {
-        let submit = |outstanding: &mut Outstanding, op: &_| {
-            outstanding.note(label);
-            // SAFETY: the step is the program's, whose memory the caller keeps until it has ended.
-            unsafe { self.stream.submit(op) }.map_err(|error| error.within(label))
-        };
-        program.steps.iter().try_for_each(|step| match step {
-            Instruction::Device(op) => submit(outstanding, op),
-            Instruction::Host(step) => {
-                // SAFETY: the call goes to `submit`, under the same promise as a device step.
-                let call =
-                    (self.stream_use == StreamUse::Visited).then(|| unsafe { self.engine.as_call(step) });
-                if let Some(call) = call.flatten() {
-                    return submit(outstanding, &call);
-                }
-                self.settle(outstanding)?;
-                // SAFETY: the caller keeps the step's memory, and the earlier steps have ended.
-                let run = || unsafe { self.engine.run(step, &*self.stream) };
-                Error::catch(|| "a CPU thread".into(), run).map_err(|error| error.within(label))
+    pub unsafe fn start(
+        &self,
+        program: &Arc<Program>,
+        label: Label,
+        next: &mut usize,
+        if_early: IfEarly,
+    ) -> Result<()> {
+        self.attempt(|state| {
+            let learning = &self.engine.learning;
+            let is_on_stream =
+                self.stream_use == StreamUse::Visited && program.steps.len() > 1 || !program.needs_host();
+            let is_timed = program.ticket.is_some() && is_on_stream && *next == 0;
+            let is_kept = is_timed || program.has_resources();
+            if is_kept && !state.in_flight.is_empty() {
+                let stream = self.lane(state)?.stream.clone();
+                state.in_flight.release_ended(|| stream.record(), learning)?;
             }
-        })
-    }
-
-    /// Starts a program, and keeps it until it has ended.
-    ///
-    /// # Safety
-    /// All that the program names stays valid and free of conflicting accesses until it has ended.
-    pub unsafe fn start(&self, program: Arc<Program>, label: Label) -> Result<()> {
-        self.attempt(|outstanding| {
-            if program.has_resources() {
-                self.release_ended(outstanding)?;
-            }
+            let time = |state: &mut State| {
+                is_timed.then(|| self.lane(state).ok()?.stream.record_time().ok()).flatten()
+            };
+            let start = time(state);
             // SAFETY: the caller keeps the operands, and `in_flight` the program's own memory.
-            let issued = unsafe { self.issue(outstanding, &program, label) };
-            if program.has_resources() {
-                outstanding.in_flight.push_back(InFlight { program, label, end: None });
+            let issued = unsafe { self.issue(state, program, label, next, if_early) };
+            if is_kept && !state.in_flight.is_empty() {
+                let end = time(state);
+                let start = start.filter(|_| end.is_some() && issued.is_ok());
+                state.in_flight.keep(Flight { program: program.clone(), label, start, end });
+            } else if issued.is_ok() && *next == program.steps.len() && is_kept {
+                // SAFETY: nothing is in flight, so the program has ended.
+                unsafe { program.take_index_error() }.map_err(|error| error.within(label))?;
             }
             issued
         })
-    }
-
-    /// Starts a program that the caller keeps and waits for. Nothing asks the driver about the stream, so it
-    /// may be capturing a graph.
-    ///
-    /// # Safety
-    /// As [`start`](Self::start), for the program's own memory too. It has only device steps.
-    pub unsafe fn start_unwatched(&self, program: &Program, label: Label) -> Result<()> {
-        // SAFETY: the caller keeps everything until the steps have ended.
-        self.attempt(|outstanding| unsafe { self.issue(outstanding, program, label) })
     }
 
     /// Runs a program and waits. There is no other work, and `doorbell` is the one that it was built with.
@@ -198,72 +277,81 @@ impl Timeline {
     /// # Safety
     /// All that the program names is valid and free of conflicting accesses for the whole call.
     pub unsafe fn run(&self, program: &Program, doorbell: &Doorbell, label: Label) -> Result<()> {
-        let run = |outstanding: &mut Outstanding| {
+        let Engine { resources, learning, .. } = &*self.engine;
+        let run = |state: &mut State| {
+            let ticket = program.ticket.as_ref().filter(|_| !program.needs_host());
+            let start = ticket.map(|_| Instant::now());
             if program.rings {
                 doorbell.reset();
             }
             // SAFETY: the steps end, by the doorbell or by `settle`, before the caller's borrows do.
-            let issued = unsafe { self.issue(outstanding, program, label) };
-            if issued.is_ok()
-                && program.rings
-                && doorbell.listen(&*self.stream, &self.engine.resources.profile.tuning)
-            {
-                outstanding.labels = None;
+            let issued = unsafe { self.issue(state, program, label, &mut 0, IfEarly::Wait) };
+            let has_rung = |lane: &Lane| doorbell.listen(&*lane.stream, &resources.profile.tuning);
+            if issued.is_ok() && program.rings && state.lane.as_ref().is_some_and(has_rung) {
+                state.in_flight = InFlight::default();
             }
-            let ended = issued.and(self.settle(outstanding));
+            issued.and(self.settle(state))?;
+            learning.learn(ticket, start.map(|start| start.elapsed()).unwrap_or_default());
             // SAFETY: the program has ended.
-            ended.and(unsafe { program.take_index_error() }.map_err(|error| error.within(label)))
+            unsafe { program.take_index_error() }.map_err(|error| error.within(label))
         };
         let mut result = Ok(());
-        self.stream.stay(&mut || result = self.attempt(run));
-        result
+        resources.backend.stay(&mut || result = self.attempt(run));
+        // A failed run leaves nothing for a prepared program's next one to find.
+        // SAFETY: the program has ended, or never began.
+        result.inspect_err(|_| drop(unsafe { program.take_index_error() }))
     }
 
     /// Marks the end of what has been submitted, even after a failure.
     pub fn record(&self, event: &Event) -> Result<()> {
-        let mark = self.remember(self.stream.record()).inspect_err(|_| drop(self.wait())).ok();
+        let mark = self.mark(&mut self.state.lock());
         event.recorded.get_or_init(|| Recorded { mark, outcome: self.status() }).outcome.clone()
     }
 
     /// Makes later steps wait for an event. This itself waits until the event has been recorded.
     pub fn follow(&self, event: &Event) -> Result<()> {
-        self.attempt(|outstanding| {
-            // Whatever comes next, a host step included, must first wait for the stream.
-            let label = Label { work: Work::Wait, ..Label::LAUNCH };
-            outstanding.labels.get_or_insert((label, label));
+        self.attempt(|state| {
             let Recorded { mark, outcome } = event.recorded.wait();
             outcome.clone()?;
-            mark.iter().try_for_each(|mark| self.stream.follow(mark))
+            let Some(mark) = mark else { return Ok(()) };
+            // Whatever comes next, a host step included, must first wait for the stream.
+            if state.in_flight.is_empty() {
+                state.in_flight.note(Label { work: Work::Wait, ..Label::LAUNCH });
+            }
+            let lane = self.lane(state)?;
+            lane.is_open_ended = true;
+            lane.stream.follow(mark)
         })
     }
 
     /// Lets `work` submit to the stream directly.
     pub fn with_stream<T>(&self, label: Label, work: impl FnOnce(&dyn Stream) -> Result<T>) -> Result<T> {
         /// Notes the work after it, since `work` may wait for the queue first, or panic.
-        struct Noting<'a>(&'a Timeline, Label);
-        impl Drop for Noting<'_> {
+        struct Exposure<'a>(&'a Timeline, Label);
+        impl Drop for Exposure<'_> {
             fn drop(&mut self) {
-                self.0.outstanding.lock().note(self.1);
+                let mut state = self.0.state.lock();
+                state.exposures -= 1;
+                state.in_flight.note(self.1);
+                state.lane.iter_mut().for_each(|lane| lane.is_open_ended = true);
+                drop(state);
+                self.0.make_room();
             }
         }
-        self.status()?;
-        let _noting = Noting(self, label);
-        work(&*self.stream)
-    }
-
-    /// Stops using a stream of the caller's, which may then go on or be destroyed. With work outstanding, an
-    /// event takes its place.
-    pub fn leave(&self) {
-        let busy = self.outstanding.lock().labels.is_some();
-        let mark = busy.then(|| self.remember(self.stream.record()).inspect_err(|_| drop(self.wait())).ok());
-        *self.end.lock() = mark.flatten().map(|mark| mark as _);
+        let stream = self.attempt(|state| {
+            let stream = self.lane(state)?.stream.clone();
+            state.exposures += 1;
+            Ok(stream)
+        })?;
+        let _exposure = Exposure(self, label);
+        work(&*stream)
     }
 
     /// Waits for all that was submitted, even after a failure, and gives the first failure.
     pub fn wait(&self) -> Result<()> {
         self.engine.resources.process.check()?;
-        let outstanding = &mut *self.outstanding.lock();
-        self.remember(self.settle(outstanding)).and(self.status())
+        let state = &mut *self.state.lock();
+        self.remember(self.settle(state)).and(self.status())
     }
 
     /// Whether all that was submitted has ended.

@@ -1,7 +1,9 @@
 //! Several ways of doing the same work.
 
 use super::results::Outcome;
+use super::timing::time;
 use crate::{Options, Result};
+use std::time::Duration;
 
 /// What a method left behind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,16 @@ pub trait Experiment {
         self.reset()?;
         self.drive(method, options, &mut |call| call())?;
         self.check(method)
+    }
+
+    /// Times the method that `outcome` names for about `budget`, and puts the figures there.
+    ///
+    /// # Errors
+    /// If the method fails.
+    fn measure(&mut self, outcome: &mut Outcome, options: Options, budget: Duration) -> Result<()> {
+        self.drive(&outcome.route.clone(), options, &mut |call| {
+            time(budget, call).map(|timing| outcome.set_timing(timing))
+        })
     }
 }
 

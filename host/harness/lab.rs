@@ -140,13 +140,33 @@ impl Lab {
     /// # Errors
     /// As [`Queue::arg`] and [`Queue::launch`].
     pub fn hold(&self, queue: &Queue<'_>, release: &Flag, longest: Duration) -> Result<()> {
+        self.hold_on(queue, Grid::new(1, 1), release, longest)
+    }
+
+    /// Queues a kernel that fills every multiprocessor, so that no other can start, until `release` is raised
+    /// or for `longest`. It does that in `waves` of blocks, between which another kernel can get in.
+    ///
+    /// # Errors
+    /// As [`hold`](Self::hold).
+    pub fn occupy(&self, queue: &Queue<'_>, release: &Flag, longest: Duration, waves: u32) -> Result<()> {
+        let info = queue.ferry().info();
+        // A multiprocessor holds 1,024, 1,536 or 2,048 threads.
+        let resident = match info.sm {
+            75 => 2,
+            86..90 | 110.. => 3,
+            _ => 4,
+        };
+        let grid = if info.is_gpu {
+            Grid::new(waves * resident * info.multiprocessors, 512)
+        } else {
+            Grid::new(1, 1)
+        };
+        self.hold_on(queue, grid, release, longest / waves.max(1))
+    }
+
+    fn hold_on(&self, queue: &Queue<'_>, grid: Grid, release: &Flag, longest: Duration) -> Result<()> {
+        let nanos = longest.as_nanos() as u64;
         // SAFETY: the kernel only reads the flag.
-        unsafe {
-            queue.launch(
-                &self.hold,
-                Grid::new(1, 1),
-                HoldParams { release: release.arg(queue)?, nanos: longest.as_nanos() as u64 },
-            )
-        }
+        unsafe { queue.launch(&self.hold, grid, HoldParams { release: release.arg(queue)?, nanos }) }
     }
 }

@@ -15,6 +15,7 @@ mod case_file;
 mod experiment;
 mod experiments;
 mod lab;
+mod load;
 mod notation;
 mod pattern;
 mod picks;

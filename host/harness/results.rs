@@ -1,5 +1,6 @@
 //! The results of a run, as `--json` prints them.
 
+use super::timing::Timing;
 use crate::{DeviceInfo, Ferry, Result};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -30,6 +31,9 @@ pub struct Outcome {
     /// How many calls were timed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<usize>,
+    /// The cores that the process kept busy meanwhile, where that is what the case is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<f64>,
     /// The cost model's prediction, beside a measured time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predicted_us: Option<f64>,
@@ -38,6 +42,10 @@ pub struct Outcome {
 impl Outcome {
     pub(super) fn named(route: &str) -> Self {
         Self { route: route.into(), ..Self::default() }
+    }
+
+    pub(super) fn set_timing(&mut self, Timing { median_us, spread, samples }: Timing) {
+        (self.median_us, self.spread, self.samples) = (Some(median_us), Some(spread), Some(samples));
     }
 }
 

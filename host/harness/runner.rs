@@ -3,7 +3,6 @@
 use super::case::Case;
 use super::experiment::{Check, Experiment, Listed};
 use super::results::{Outcome, Point, Row};
-use super::timing::time;
 use super::trial::{BY_ROWS, Trial};
 use crate::{Error, Ferry, Options, Result};
 use std::time::Duration;
@@ -30,13 +29,16 @@ impl Entry {
         name: impl Into<String>,
         build: impl Fn(&Ferry) -> Result<E> + 'static,
     ) -> Self {
-        Self {
-            name: name.into(),
-            point: None,
-            case: None,
-            methods: E::METHODS.to_vec(),
-            build: Box::new(move |ferry| Ok(Box::new(build(ferry)?))),
-        }
+        Self::with_methods(name, E::METHODS, build)
+    }
+
+    pub(super) fn with_methods<E: Experiment + 'static>(
+        name: impl Into<String>,
+        methods: &[&'static str],
+        build: impl Fn(&Ferry) -> Result<E> + 'static,
+    ) -> Self {
+        let build: Build = Box::new(move |ferry| Ok(Box::new(build(ferry)?)));
+        Self { name: name.into(), point: None, case: None, methods: methods.to_vec(), build }
     }
 
     /// A case by every route, and with `by_rows` also by one driver copy for each row.
@@ -85,12 +87,7 @@ impl Runner {
         (outcome.crc32, outcome.wrong) = (Some(crc32), wrong);
         outcome.predicted_us.take_if(|_| self.budget.is_none());
         let Some(budget) = self.budget.filter(|_| outcome.wrong.is_none()) else { return Ok(()) };
-        experiment.drive(&outcome.route.clone(), self.options, &mut |call| {
-            let timing = time(budget, call)?;
-            (outcome.median_us, outcome.spread, outcome.samples) =
-                (Some(timing.median_us), Some(timing.spread), Some(timing.samples));
-            Ok(())
-        })
+        experiment.measure(outcome, self.options, budget)
     }
 
     /// Runs one entry. A method that gets a byte wrong is not timed.
@@ -126,7 +123,8 @@ impl Runner {
         if self.budget.is_some()
             && crate::Memory::ALL
                 .iter()
-                .any(|&memory| ferry.usage(memory).held > ferry.usage(memory).cached + (64 << 20))
+                .map(|&memory| ferry.usage(memory))
+                .any(|usage| usage.held > usage.cached.min(512 << 20) + (64 << 20))
         {
             ferry.trim();
         }

@@ -4,7 +4,7 @@ use crate::Result;
 use std::time::{Duration, Instant};
 
 const MOST_SAMPLES: usize = 1000;
-const FEWEST_SAMPLES: usize = 3;
+pub(super) const FEWEST_SAMPLES: usize = 3;
 
 /// The distribution of a call's times, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,11 +41,25 @@ pub fn time(budget: Duration, mut call: impl FnMut() -> Result<()>) -> Result<Ti
             times.push(sample()?);
         }
     }
+    Ok(summary(times))
+}
+
+/// The distribution of some times, of which there is at least one.
+pub(super) fn summary(mut times: Vec<Duration>) -> Timing {
     times.sort_unstable();
     let quartile = |k: usize| times[times.len() * k / 4].as_secs_f64().max(1e-9) * 1e6;
-    Ok(Timing {
-        median_us: quartile(2),
-        spread: (quartile(3) - quartile(1)) / quartile(2),
-        samples: times.len(),
-    })
+    Timing { median_us: quartile(2), spread: (quartile(3) - quartile(1)) / quartile(2), samples: times.len() }
+}
+
+/// The processor time that all of the process's threads have used, if the system tells.
+pub(super) fn processor_time() -> Option<Duration> {
+    #[cfg(target_os = "linux")]
+    {
+        let mut time = libc::timespec::default();
+        // SAFETY: the call only writes `time`.
+        let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+        (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
 }

@@ -2,6 +2,7 @@
 
 pub mod array;
 pub mod chunks;
+pub mod conflicts;
 pub mod indices;
 pub mod overlap;
 pub mod request;

@@ -30,7 +30,7 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// `block` is initialised and large enough for `layout`, which is dense.
+    /// `block` is large enough for `layout`, which is dense, and is filled before anybody reads it.
     pub(crate) fn pooled(block: Block, layout: Layout) -> Self {
         const { assert!(align_of::<T>() <= 256, "pooled memory is aligned to 256 bytes") };
         Self { place: block.place(), layout, storage: Storage::Pooled { _block: block } }

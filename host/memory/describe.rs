@@ -103,7 +103,8 @@ impl Operand {
 }
 
 /// Whether two layouts have one shape, which is not empty, and no gaps.
-fn is_flat(src: &Layout, dst: &Layout) -> bool {
+#[inline]
+pub fn is_flat(src: &Layout, dst: &Layout) -> bool {
     src.shape() == dst.shape() && !src.is_empty() && src.is_contiguous() && dst.is_contiguous()
 }
 

@@ -1,7 +1,9 @@
 //! Buffers, views and the pools behind them.
 
+pub mod allocation;
 pub mod available;
 pub mod buffer;
+pub mod cache;
 pub mod describe;
 pub mod indices;
 pub mod operand;

@@ -59,11 +59,17 @@ impl Place {
         if matches!(self.memory, Memory::Device | Memory::Pinned) { self.process.check() } else { Ok(()) }
     }
 
+    /// Whether the kernels of `context` can reach it.
+    #[inline]
+    pub fn is_mapped_in(&self, context: ContextId) -> bool {
+        self.context == Some(context) && !self.process.is_inherited()
+    }
+
     /// The same memory as another context sees it: pinned for one is ordinary host memory for the rest.
     pub fn seen_from(self, context: ContextId) -> Result<Self> {
         self.check_process()?;
         match self.memory {
-            _ if self.context == Some(context) && !self.process.is_inherited() => Ok(self),
+            _ if self.is_mapped_in(context) => Ok(self),
             Memory::Device => Err(Error::ForeignMemory { address: self.address }),
             _ => Ok(Self::pageable(self.address)),
         }

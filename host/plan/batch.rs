@@ -4,7 +4,9 @@ use super::cost;
 use super::dma::DmaShape;
 use super::kernel::{self, Access};
 use super::leg::Plan;
+use super::lessons::{Kind, Means, Slowdowns};
 use super::planner::Planner;
+use super::profile::Profile;
 use crate::base::error::Result;
 use crate::base::terms::{Memory, Route};
 use crate::layout::chunks::Chunks;
@@ -17,40 +19,56 @@ use cuferry_gpu::kernels::strided::FullWalk;
 use cuferry_gpu::walk::{ITEMS_PER_THREAD, Lead, MAX_BYTES};
 use std::borrow::Cow;
 
-/// A contiguous copy that a kernel can reach. Such pieces come in thousands, so they are kept small.
+/// A strided piece of up to this many runs joins the others as that many flat pieces, which is less work.
+const FEW_RUNS: usize = 8;
+/// Unless its runs are shorter than this, and so too short for a task of their own.
+const LONG_RUN: usize = 512;
+
+/// The kind of memory at each end of some flat pieces, and what to add to their addresses for the device's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ends {
+    pub memory: [Memory; 2],
+    pub shift: [usize; 2],
+}
+
+/// A contiguous copy that a kernel can reach. Such pieces come in tens of thousands, so they are kept small.
 pub struct FlatPiece {
-    memory: [Memory; 2],
-    address: [usize; 2],
-    shift: [usize; 2],
-    pub len: usize,
+    pub address: [usize; 2],
+    pub len: u32,
+    /// Its place in [`Pieces::ends`].
+    pub ends: u32,
+    /// Its place in its batch.
+    pub number: usize,
 }
 
-impl FlatPiece {
-    pub fn device_addresses(&self) -> [usize; 2] {
-        [0, 1].map(|end| self.address[end].wrapping_add(self.shift[end]))
+/// The copies of a batch.
+#[derive(Default)]
+pub struct Pieces {
+    pub flats: Vec<FlatPiece>,
+    pub ends: Vec<Ends>,
+    pub others: Vec<Request>,
+    /// The bytes in all of them.
+    pub bytes: usize,
+}
+
+impl Pieces {
+    fn len(&self) -> usize {
+        self.flats.len() + self.others.len()
     }
 
-    fn request(&self) -> Request {
-        let side = |end: usize| Side::new(self.memory[end], self.address[end], self.shift[end]);
-        Request::plain(Transfer::flat([side(0), side(1)], self.len))
+    pub fn kind(&self) -> Kind {
+        let memory = self
+            .ends
+            .first()
+            .map(|ends| ends.memory)
+            .or(self.others.first().map(|other| other.transfer.memory()));
+        Kind::of_batch(memory.unwrap_or([Memory::Device; 2]), self.bytes, self.len())
     }
-}
 
-/// One copy of a batch.
-pub enum Piece {
-    Flat(FlatPiece),
-    Other(Box<Request>),
-}
-
-impl Piece {
-    pub fn new(request: Request) -> Self {
-        let (Transfer { sides, axes, .. }, len) = (&request.transfer, request.transfer.run_bytes());
-        if !(axes.is_empty() && len <= MAX_BYTES && can_join(&request)) {
-            return Self::Other(Box::new(request));
-        }
-        let (address, shift) =
-            (sides.each_ref().map(|side| side.address), sides.each_ref().map(|side| side.shift));
-        Self::Flat(FlatPiece { memory: request.transfer.memory(), address, shift, len })
+    fn request(&self, piece: &FlatPiece) -> Request {
+        let Ends { memory, shift } = self.ends[piece.ends as usize];
+        let side = |end: usize| Side::new(memory[end], piece.address[end], shift[end]);
+        Request::plain(Transfer::flat([side(0), side(1)], piece.len as usize))
     }
 }
 
@@ -74,7 +92,7 @@ pub struct BatchLaunch {
 
 /// How the pieces that go together are made.
 pub enum Together<'a> {
-    Dma { flats: Vec<&'a FlatPiece>, strided: Vec<(&'a Transfer, DmaShape)> },
+    Dma { flats: Vec<Flat>, strided: Vec<(&'a Transfer, DmaShape)> },
     Kernel(BatchLaunch),
 }
 
@@ -89,7 +107,9 @@ pub struct BatchPlan<'a> {
 
 /// The pieces that go together, and what they cost by each of the two routes.
 struct Joined<'a> {
-    flats: Vec<&'a FlatPiece>,
+    flats: Vec<Flat>,
+    /// The number and the bytes of those, by their [`Lead`], which tells their direction.
+    totals: [(usize, usize); 3],
     /// With their shapes, if DMA can make them.
     strided: Vec<(&'a Transfer, Option<DmaShape>)>,
     dma_us: f64,
@@ -97,12 +117,40 @@ struct Joined<'a> {
 }
 
 impl<'a> Joined<'a> {
-    fn add_flat(&mut self, piece: &'a FlatPiece, Planner { profile, .. }: &Planner) {
-        let (dma, kernel) = (profile.dma.of(piece.memory), profile.kernel.of(piece.memory));
-        let each = if profile.machine.batch_copies { dma.piece_us } else { profile.tuning.call_us };
-        self.dma_us += each + cost::at_rate(piece.len as f64, dma.gb_per_s);
-        self.kernel_us += kernel.access_ns / 1e3 + cost::at_rate(piece.len as f64, kernel.gb_per_s);
-        self.flats.push(piece);
+    #[inline]
+    fn add_flat(&mut self, address: [usize; 2], len: u32, Ends { memory, shift }: Ends) {
+        let lead = Lead::of(memory[0].is_host(), memory[1].is_host());
+        let (count, bytes) = &mut self.totals[lead as usize];
+        (*count, *bytes) = (*count + 1, *bytes + len as usize);
+        self.flats.push(Flat {
+            src: address[0].wrapping_add(shift[0]),
+            dst: address[1].wrapping_add(shift[1]),
+            len,
+            lead,
+        });
+    }
+
+    /// Adds a piece as its runs, if those are few and long.
+    fn add_runs(&mut self, transfer: &Transfer) -> bool {
+        let fits = transfer.runs() <= FEW_RUNS && (LONG_RUN..=MAX_BYTES).contains(&transfer.run_bytes());
+        let ends =
+            Ends { memory: transfer.memory(), shift: transfer.sides.each_ref().map(|side| side.shift) };
+        for run in (0..transfer.runs()).take_while(|_| fits) {
+            // SAFETY: a piece that can join others has no index lists.
+            self.add_flat(unsafe { transfer.addresses(run, |_| true) }, transfer.run_bytes() as u32, ends);
+        }
+        fits
+    }
+
+    fn price_flats(&mut self, profile: &Profile) {
+        let Profile { dma, kernel, machine, tuning, .. } = profile;
+        let ways = [(dma.within, kernel.within), (dma.up, kernel.up), (dma.down, kernel.down)];
+        for ((dma, kernel), (count, bytes)) in ways.into_iter().zip(self.totals) {
+            let each = if machine.batch_copies { dma.piece_us } else { tuning.call_us };
+            self.dma_us += count as f64 * each + cost::at_rate(bytes as f64, dma.gb_per_s);
+            self.kernel_us +=
+                count as f64 * kernel.access_ns / 1e3 + cost::at_rate(bytes as f64, kernel.gb_per_s);
+        }
     }
 
     /// Adds a strided piece, unless its own plan, which takes `alone_us`, or the tile kernel is better.
@@ -110,7 +158,7 @@ impl<'a> Joined<'a> {
         &mut self,
         transfer: &'a Transfer,
         alone_us: f64,
-        Planner { profile, options, .. }: &Planner,
+        Planner { profile, options, frugal, .. }: &Planner,
     ) -> bool {
         let (memory, call_us) = (transfer.memory(), profile.tuning.call_us);
         let (shape, access) = (DmaShape::fit(transfer, profile).ok(), Access::of(transfer, &profile.tuning));
@@ -118,7 +166,8 @@ impl<'a> Joined<'a> {
             - profile.dma.of(memory).latency_us;
         let kernel_us = cost::by_kernel(transfer, access, profile) - profile.kernel.of(memory).latency_us;
         let needs_tiles = options.route != Route::Dma && access == Access::Tiles && kernel_us > call_us;
-        let joins = !needs_tiles && (options.route != Route::Auto || dma_us.min(kernel_us) <= alone_us);
+        let best_us = if *frugal { dma_us } else { dma_us.min(kernel_us) };
+        let joins = !needs_tiles && (options.route != Route::Auto || best_us <= alone_us);
         if joins {
             self.dma_us += dma_us + call_us;
             self.kernel_us += kernel_us;
@@ -127,24 +176,25 @@ impl<'a> Joined<'a> {
         joins
     }
 
-    fn decide(self, planner: &Planner) -> (Together<'a>, f64) {
-        let handicap = planner.options.goal.handicap(Route::Kernel, &planner.profile.tuning);
+    fn decide(mut self, planner: &Planner) -> (Together<'a>, f64) {
+        self.price_flats(planner.profile);
         let by_kernel = match planner.options.route {
-            Route::Auto => self.kernel_us * handicap < self.dma_us,
+            // The kernel needs memory for its tables.
+            Route::Auto if planner.frugal => false,
+            Route::Auto => {
+                planner.score(Means::Kernel, self.kernel_us) < planner.score(Means::Dma, self.dma_us)
+            }
             route => route == Route::Kernel,
         };
+        let kernel_us = self.kernel_us;
         match self.strided.iter().map(|&(transfer, shape)| Some((transfer, shape?))).collect() {
             Some(strided) if !by_kernel => (Together::Dma { flats: self.flats, strided }, self.dma_us),
-            _ => (Together::Kernel(self.launch(planner)), self.kernel_us),
+            _ => (Together::Kernel(self.launch(planner)), kernel_us),
         }
     }
 
-    fn launch(&self, Planner { profile, options, .. }: &Planner) -> BatchLaunch {
-        let flat = |piece: &&FlatPiece| {
-            let ([src, dst], [from, to]) = (piece.device_addresses(), piece.memory);
-            Flat { src, dst, len: piece.len as u32, lead: Lead::of(from.is_host(), to.is_host()) }
-        };
-        let (flats, mut walks): (Vec<_>, Vec<FullWalk>) = (self.flats.iter().map(flat).collect(), Vec::new());
+    fn launch(self, Planner { profile, options, .. }: &Planner) -> BatchLaunch {
+        let (flats, mut walks) = (self.flats, Vec::<FullWalk>::new());
         for &(transfer, _) in &self.strided {
             let mut transfer = transfer.clone();
             transfer.simplify(kernel::leading_end(&transfer));
@@ -159,12 +209,11 @@ impl<'a> Joined<'a> {
         let firsts =
             flats.iter().map(Flat::items).chain(walks.iter().map(FullWalk::items)).map(first_task).collect();
 
-        let flat_sizes = self.flats.iter().map(|piece| (piece.memory, piece.len));
-        let sizes =
-            flat_sizes.chain(self.strided.iter().map(|(transfer, _)| (transfer.memory(), transfer.bytes())));
-        let (mut link_bytes, mut device_bytes) = (0, 0);
-        for (memory, bytes) in sizes {
-            *(if memory == [Memory::Device; 2] { &mut device_bytes } else { &mut link_bytes }) += bytes;
+        let [mut device_bytes, up, down] = self.totals.map(|total| total.1);
+        let mut link_bytes = up + down;
+        for (transfer, _) in &self.strided {
+            *(if transfer.host_end().is_none() { &mut device_bytes } else { &mut link_bytes }) +=
+                transfer.bytes();
         }
         // A few blocks keep up with device pieces that are no larger than what crosses the link.
         let confining_bytes = if link_bytes >= device_bytes { link_bytes } else { 0 };
@@ -177,35 +226,38 @@ impl<'a> Joined<'a> {
 }
 
 impl<'a> BatchPlan<'a> {
-    pub fn new(pieces: &'a [Piece], planner: &Planner) -> Result<Self> {
+    pub fn new(pieces: &'a Pieces, planner: &Planner) -> Result<Self> {
         let (profile, mut route, mut alone) = (planner.profile, planner.options.route, Vec::new());
         let joinable = pieces.len() > 1 && matches!(route, Route::Auto | Route::Dma | Route::Kernel);
         let mut joined = Joined {
             flats: Vec::with_capacity(pieces.len()),
+            totals: Default::default(),
             strided: Vec::new(),
             dma_us: profile.dma.up.latency_us,
             // The kernel's tables cross the link first.
             kernel_us: profile.kernel.up.latency_us + profile.tuning.call_us,
         };
-        for piece in pieces {
-            let request = match piece {
-                Piece::Flat(flat) if joinable => {
-                    joined.add_flat(flat, planner);
-                    continue;
-                }
-                Piece::Flat(flat) => Cow::Owned(flat.request()),
-                Piece::Other(request) => Cow::Borrowed(&**request),
-            };
-            let plan = planner.choose(&request)?;
-            match request {
-                Cow::Borrowed(request)
-                    if joinable
-                        && can_join(request)
-                        && joined.add_strided(&request.transfer, plan.micros, planner) => {}
-                _ => {
-                    route = plan.route;
-                    alone.push((request, plan));
-                }
+        // What has been learnt is about the pieces that go together.
+        let choose = |request: &Request| Planner { slowdowns: Slowdowns::NONE, ..*planner }.choose(request);
+        for piece in &pieces.flats {
+            if joinable {
+                joined.add_flat(piece.address, piece.len, pieces.ends[piece.ends as usize]);
+                continue;
+            }
+            let request = pieces.request(piece);
+            let plan = choose(&request)?;
+            route = plan.route;
+            alone.push((Cow::Owned(request), plan));
+        }
+        for request in &pieces.others {
+            let may_join = joinable && can_join(request);
+            if may_join && joined.add_runs(&request.transfer) {
+                continue;
+            }
+            let plan = choose(request)?;
+            if !(may_join && joined.add_strided(&request.transfer, plan.micros, planner)) {
+                route = plan.route;
+                alone.push((Cow::Borrowed(request), plan));
             }
         }
         let together = (alone.len() < pieces.len()).then(|| joined.decide(planner));

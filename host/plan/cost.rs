@@ -172,12 +172,17 @@ pub fn by_resident(transfer: &Transfer, profile: &Profile) -> f64 {
     profile.dma.up.latency_us * if inline { profile.tuning.resident_share } else { 1.0 }
 }
 
+#[inline(always)]
+pub fn flat_dma(memory: [Memory; 2], bytes: usize, profile: &Profile) -> f64 {
+    let costs = profile.dma.of(memory);
+    costs.latency_us + at_rate(bytes as f64, costs.gb_per_s)
+}
+
 /// A time that the route's prediction is not below, whatever the layout, and that is quick to find.
 #[inline(always)]
 pub fn floor(route: Route, memory: [Memory; 2], bytes: usize, profile: &Profile) -> f64 {
-    let (dma, kernel, bytes) = (profile.dma.of(memory), profile.kernel.of(memory), bytes as f64);
-    let (by_dma, by_kernel) =
-        (dma.latency_us + at_rate(bytes, dma.gb_per_s), kernel.latency_us + at_rate(bytes, kernel.gb_per_s));
+    let (by_dma, kernel, bytes) = (flat_dma(memory, bytes, profile), profile.kernel.of(memory), bytes as f64);
+    let by_kernel = kernel.latency_us + at_rate(bytes, kernel.gb_per_s);
     match route {
         Route::Kernel => by_kernel,
         Route::Pack => by_dma + profile.kernel.within.latency_us,

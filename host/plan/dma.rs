@@ -25,6 +25,14 @@ impl DmaShape {
         if transfer.has_unchecked_picks() {
             return Err(Refusal::DeviceIndices);
         }
+        match Self::of(transfer, profile) {
+            Self { calls, .. } if calls > MOST_CALLS => Err(Refusal::TooManyCalls { calls }),
+            shape => Ok(shape),
+        }
+    }
+
+    /// The shape with the fewest calls, however many those are.
+    pub fn of(transfer: &Transfer, profile: &Profile) -> Self {
         let (axes, runs, free) =
             (&transfer.axes, transfer.runs(), transfer.first_free()..transfer.axes.len());
         let mut best = Self { rows: None, planes: None, calls: runs, batched: false };
@@ -48,9 +56,11 @@ impl DmaShape {
             }
         }
         let plain = best.rows.is_none() && !transfer.touches(Memory::Pageable);
-        match best.calls {
-            calls if calls > MOST_CALLS => Err(Refusal::TooManyCalls { calls }),
-            calls => Ok(Self { batched: plain && calls > profile.tuning.most_single_calls, ..best }),
-        }
+        Self { batched: plain && best.calls > profile.tuning.most_single_calls, ..best }
+    }
+
+    /// Whether a thread must make the calls when their turn has come, rather than queue them beforehand.
+    pub fn needs_a_thread(&self, transfer: &Transfer) -> bool {
+        transfer.touches(Memory::Pageable) || transfer.has_unchecked_picks() || self.calls > MOST_CALLS
     }
 }

@@ -1,6 +1,7 @@
 //! Says what `auto` would do, and why.
 
 use super::leg::Plan;
+use super::lessons::Slowdowns;
 use super::options::Options;
 use super::planner::Planner;
 use super::profile::Profile;
@@ -57,6 +58,9 @@ pub struct Explanation {
     pub bytes: usize,
     /// Every route but `Auto`; none if there is nothing to move.
     pub estimates: Vec<Estimate>,
+    /// What `Auto` has learnt from copies like this one: the routes that have lately been slower than
+    /// predicted, and how many times as long they took. It is empty while all is as predicted.
+    pub learnt: Vec<(Route, f64)>,
     /// The route that a copy with the same options takes.
     pub choice: Route,
     /// The first legs of that route's plan, in words.
@@ -66,7 +70,8 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub(crate) fn new(request: Option<&Request>, planner: &Planner) -> Result<Self> {
+    /// `seen` are the slowdowns that have been learnt. The planner has them too, but for a route on trial.
+    pub(crate) fn new(request: Option<&Request>, planner: &Planner, seen: Slowdowns) -> Result<Self> {
         let options = &planner.options;
         let Some(request) = request else {
             let (copy, reason) = ("0 bytes".into(), "there is nothing to move".into());
@@ -74,28 +79,34 @@ impl Explanation {
                 copy,
                 bytes: 0,
                 estimates: Vec::new(),
+                learnt: Vec::new(),
                 choice: options.route,
                 legs: Vec::new(),
                 reason,
             });
         };
         let plan = planner.choose(request)?;
-        let (choice, micros) = (plan.route, plan.micros);
-        let estimate = |&route: &Route| {
-            let mut plan = Plan::EMPTY;
-            Estimate { route, micros: planner.by_route(&mut plan, request, route).map(|()| plan.micros) }
-        };
-        let estimates: Vec<_> = Route::ALL[1..].iter().map(estimate).collect();
+        let (choice, expected) = (plan.route, |plan: &Plan| plan.micros * planner.slowdowns.of(plan.means()));
+        let (micros, mut estimates, mut learnt, mut rivals) =
+            (expected(&plan), Vec::new(), Vec::new(), Vec::new());
+        for &route in &Route::ALL[1..] {
+            let mut other = Plan::EMPTY;
+            let made = planner.by_route(&mut other, request, route);
+            estimates.push(Estimate { route, micros: made.map(|()| other.micros) });
+            let slowdown = seen.of(other.means());
+            learnt.extend((made.is_ok() && slowdown > 1.0).then_some((route, slowdown)));
+            let is_rival = made.is_ok() && ![choice, Route::Resident].contains(&route);
+            rivals.extend(is_rival.then(|| (route, expected(&other))));
+        }
         let mut legs: Vec<_> = plan.legs.iter().take(MOST_LEGS_SHOWN).map(ToString::to_string).collect();
         legs.extend(
             (legs.len() < plan.legs.len()).then(|| format!("{} more", plan.legs.len() - MOST_LEGS_SHOWN)),
         );
-        let rivals = estimates.iter().filter(|rival| ![choice, Route::Resident].contains(&rival.route));
-        let rival = rivals
-            .filter_map(|rival| Some((rival.route, rival.micros.ok()?)))
-            .min_by(|a, b| a.1.total_cmp(&b.1));
-        let reason = match rival {
+        let reason = match rivals.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
             _ if options.route != Route::Auto => "it was asked for".into(),
+            _ if seen.of(plan.means()) > planner.slowdowns.of(plan.means()) => {
+                "it is due for another trial".into()
+            }
             None => "no other route applies".into(),
             Some((route, time)) if time >= micros => {
                 format!("it is predicted to be {:.2} times as fast as `{route}`", time / micros)
@@ -110,6 +121,7 @@ impl Explanation {
             copy: format!("{}{overlap}", request.transfer),
             bytes: request.transfer.bytes(),
             estimates,
+            learnt,
             choice,
             legs,
             reason,
@@ -130,6 +142,9 @@ impl fmt::Display for Explanation {
                 )?,
                 Err(reason) => writeln!(f, "{mark} {route:<9}  does not apply: {reason}")?,
             }
+        }
+        for (route, slowdown) in &self.learnt {
+            writeln!(f, "learnt: `{route}` has lately taken {slowdown:.2} times as long as predicted")?;
         }
         self.legs.iter().try_for_each(|leg| writeln!(f, "leg: {leg}"))?;
         write!(f, "choice: `{}`, because {}", self.choice, self.reason)
@@ -177,6 +192,6 @@ impl Profile {
             [src.picked, dst.picked],
         )?;
         let request = transfer.map(|transfer| Request::new(transfer, &dst.layout, in_place)).transpose()?;
-        Explanation::new(request.as_ref(), &Planner::new(self, options.into()))
+        Explanation::new(request.as_ref(), &Planner::new(self, options.into()), Slowdowns::NONE)
     }
 }

@@ -4,6 +4,7 @@ use super::cost;
 use super::dma::DmaShape;
 use super::kernel::Access;
 use super::launch::Launch;
+use super::lessons::Means;
 use super::profile::Profile;
 use super::staging::Staging;
 use crate::base::terms::{Memory, Route};
@@ -41,7 +42,15 @@ impl Leg {
 
     /// Whether the device can run it with no help from a CPU thread.
     pub fn is_for_the_device(&self) -> bool {
-        matches!(self.method, Method::Dma(_) | Method::Kernel(_)) && !self.transfer.touches(Memory::Pageable)
+        match self.method {
+            Method::Dma(shape) => !shape.needs_a_thread(&self.transfer),
+            Method::Kernel(_) => true,
+            _ => false,
+        }
+    }
+
+    fn launches(&self) -> bool {
+        matches!(self.method, Method::Kernel(_) | Method::Staged(Staging { by_kernel: true, .. }))
     }
 
     /// Whether it can wait its turn in a stream. Otherwise a thread must wait for the stream, and then run it.
@@ -68,8 +77,9 @@ impl fmt::Display for Leg {
                     Access::Tiles => write!(f, "tiles that take {} bytes of shared memory", grid.shared),
                 }
             }
-            Method::Staged(Staging { segment_bytes, .. }) => {
-                write!(f, "CPU threads and the link, in segments of up to {segment_bytes} bytes")
+            Method::Staged(Staging { segment_bytes, by_kernel, .. }) => {
+                let crossing = if *by_kernel { "a kernel" } else { "DMA" };
+                write!(f, "CPU threads and {crossing}, in segments of up to {segment_bytes} bytes")
             }
             Method::Resident => write!(f, "the resident kernel"),
             Method::Cpu => write!(f, "CPU threads"),
@@ -92,4 +102,13 @@ impl Plan {
     /// Room for a plan, which the planner fills.
     pub const EMPTY: Self =
         Self { route: Route::Auto, legs: SmallVec::new_const(), temporary: None, micros: 0.0 };
+
+    pub fn means(&self) -> Means {
+        Means::of(self.route, self.route == Route::Staged && self.legs.iter().any(Leg::launches))
+    }
+
+    /// How it shares its work among CPU threads, if it is one staged leg.
+    pub fn staging(&self) -> Option<&Staging> {
+        if let [Leg { method: Method::Staged(staging), .. }] = &self.legs[..] { Some(staging) } else { None }
+    }
 }

@@ -8,6 +8,7 @@ pub mod footprint;
 pub mod kernel;
 pub mod launch;
 pub mod leg;
+pub mod lessons;
 pub mod options;
 pub mod planner;
 pub mod profile;

@@ -1,5 +1,6 @@
 //! What a caller can ask of a copy.
 
+use super::lessons::Means;
 use super::tuning::Tuning;
 use crate::base::terms::Route;
 
@@ -16,12 +17,12 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// How much faster than the others a route must be.
-    pub(super) fn handicap(self, route: Route, tuning: &Tuning) -> f64 {
-        match (self, route) {
-            (Self::Latency, _) | (_, Route::Dma) => 1.0,
-            (Self::Quiet, Route::Kernel | Route::Pack) => tuning.quiet_margin,
-            (_, Route::Staged) => tuning.staged_margin,
+    /// How much faster than the others a means must be.
+    pub(super) fn handicap(self, means: Means, tuning: &Tuning) -> f64 {
+        match (self, means) {
+            (Self::Latency, _) | (_, Means::Dma) => 1.0,
+            (Self::Quiet, _) if means.launches() => tuning.quiet_margin,
+            (_, Means::StagedByDma | Means::StagedByKernel) => tuning.staged_margin,
             _ => tuning.kernel_margin,
         }
     }

@@ -4,6 +4,7 @@ use super::cost;
 use super::dma::DmaShape;
 use super::launch::launches;
 use super::leg::{Leg, Method, Plan};
+use super::lessons::{Means, Slowdowns};
 use super::options::Options;
 use super::profile::Profile;
 use super::staging::Staging;
@@ -27,11 +28,29 @@ pub struct Planner<'a> {
     /// The plan is for a stream of the caller's, which no thread of ours watches. A leg that does not fit
     /// in a stream would make the caller wait.
     pub in_stream: bool,
+    /// What copies of this kind have shown of each means.
+    pub slowdowns: Slowdowns,
+    /// The helper threads are asleep, and would come too late for this copy.
+    pub unhelped: bool,
+    /// There is no device or pinned memory to spare, so the plan may need none.
+    pub frugal: bool,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(profile: &'a Profile, options: Options) -> Self {
-        Self { profile, options, in_stream: false }
+        Self {
+            profile,
+            options,
+            in_stream: false,
+            slowdowns: Slowdowns::NONE,
+            unhelped: false,
+            frugal: false,
+        }
+    }
+
+    /// What a predicted time counts as in the choice.
+    pub fn score(&self, means: Means, micros: f64) -> f64 {
+        micros * self.slowdowns.of(means) * self.options.goal.handicap(means, &self.profile.tuning)
     }
 
     /// The plan that the options ask for. Both copying and explaining call this.
@@ -50,21 +69,23 @@ impl<'a> Planner<'a> {
     /// Makes `best` the plan that scores best. Plans are large, so they are made where they will stay.
     fn best(&self, best: &mut Plan, request: &Request) -> Result<(), Refusal> {
         let (memory, bytes) = (request.transfer.memory(), request.transfer.bytes());
-        let score = |route, micros: f64| micros * self.options.goal.handicap(route, &self.profile.tuning);
+        let floor = |route| {
+            let handicap = self.options.goal.handicap(Means::of(route, false), &self.profile.tuning);
+            handicap * cost::floor(route, memory, bytes, self.profile)
+        };
         // A plan that holds the caller up ranks after every plan that does not.
         let rank = |plan: &Plan| {
-            (self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream), score(plan.route, plan.micros))
+            (
+                self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream),
+                self.score(plan.means(), plan.micros),
+            )
         };
         let (mut to_beat, mut refusal) = (None, Refusal::NotCapturable);
         for route in CANDIDATES {
             let made = match to_beat {
                 None => self.by_route(best, request, route).map(|()| to_beat = Some(rank(best))),
                 // Skipping the routes that would lose even at their floor keeps small copies cheap to plan.
-                Some(lead)
-                    if lead <= (false, score(route, cost::floor(route, memory, bytes, self.profile))) =>
-                {
-                    continue;
-                }
+                Some(lead) if lead <= (false, floor(route)) => continue,
                 Some(lead) => {
                     let mut rival = Plan::EMPTY;
                     self.by_route(&mut rival, request, route).map(|()| {
@@ -88,7 +109,8 @@ impl<'a> Planner<'a> {
         (plan.route, plan.temporary, plan.micros) = (route, None, 0.0);
         let transfer = &request.transfer;
         if request.overlaps {
-            let memory = if transfer.touches(Memory::Device) { Memory::Device } else { Memory::Pageable };
+            let on_device = transfer.touches(Memory::Device) && !self.frugal;
+            let memory = if on_device { Memory::Device } else { Memory::Pageable };
             plan.temporary = Some((memory, transfer.bytes()));
             let [out, back] = transfer.through(Side::temporary(memory));
             // A kernel skips the row of a bad index. The temporary first gets the destination's own bytes,
@@ -121,7 +143,18 @@ impl<'a> Planner<'a> {
     fn add(&self, plan: &mut Plan, transfer: &Transfer, route: Route) -> Result<(), Refusal> {
         let method = match route {
             Route::Auto => unreachable!("`auto` is a choice among the others"),
+            // The last resort: a thread fetches any indices, and makes as many calls as it takes.
+            Route::Dma if self.frugal && transfer.touches(Memory::Device) => {
+                Method::Dma(DmaShape::of(transfer, self.profile))
+            }
             Route::Dma => Method::Dma(DmaShape::fit(transfer, self.profile)?),
+            Route::Kernel
+                if self.frugal
+                    && transfer.sides.iter().flat_map(|side| &side.pick).any(|pick| !pick.stored) =>
+            {
+                return Err(Refusal::NeedsMemory);
+            }
+            Route::Pack if self.frugal => return Err(Refusal::NeedsMemory),
             Route::Kernel => {
                 let push = |part, launch| self.push(plan, part, Method::Kernel(launch));
                 return launches(transfer.clone(), self.profile, &self.options, push);
@@ -139,13 +172,38 @@ impl<'a> Planner<'a> {
     /// CPU threads pack or unpack while the link is busy.
     fn stage(&self, plan: &mut Plan, mut transfer: Transfer) -> Result<(), Refusal> {
         let host = transfer.host_end().ok_or(Refusal::NoLink)?;
-        transfer.simplify(host);
-        if self.in_stream && !transfer.has_unchecked_picks() {
-            return self.relay(plan, &transfer, host);
+        if self.frugal {
+            return self.bounce(plan, transfer, host);
         }
-        let staging = Staging::decide(&transfer, host, self.profile, &self.options)?;
+        transfer.simplify(host);
+        let decide = |by_kernel| {
+            let staging =
+                Staging::decide(&transfer, host, by_kernel, !self.unhelped, self.profile, &self.options)?;
+            Some((self.score(Means::of(Route::Staged, by_kernel), staging.price(self.profile)), staging))
+        };
+        // DMA is best where the device side is contiguous.
+        let is_strided = !transfer.leg(host.other(), Side::temporary(Memory::Pinned)).axes.is_empty();
+        let choices = decide(false).into_iter().chain(is_strided.then(|| decide(true)).flatten());
+        let (_, staging) =
+            choices.min_by(|a, b| a.0.total_cmp(&b.0)).expect("DMA or a kernel fits any device side");
+        if self.in_stream && !transfer.has_unchecked_picks() {
+            return self.relay(plan, &transfer, host, Memory::Pinned, staging.by_kernel);
+        }
         self.push(plan, transfer, Method::Staged(staging));
         Ok(())
+    }
+
+    /// Staging with no pinned memory. The CPU does all the rearranging, so that the driver's runs are long.
+    fn bounce(&self, plan: &mut Plan, mut transfer: Transfer, host: End) -> Result<(), Refusal> {
+        if transfer.has_unchecked_picks() {
+            return Err(Refusal::DeviceIndices);
+        }
+        // Sides that overlap have the plan's one temporary.
+        if plan.temporary.is_some() {
+            return Err(Refusal::NeedsMemory);
+        }
+        transfer.simplify(host.other());
+        self.relay(plan, &transfer, host, Memory::Pageable, false)
     }
 
     /// A kernel rearranges on the device, and DMA crosses the link in long runs.
@@ -171,15 +229,22 @@ impl<'a> Planner<'a> {
         self.in_parts(plan, &transfer, (Memory::Device, tuning.pack_bytes), tuning.call_us, route)
     }
 
-    /// Staging that fits in a stream: CPU threads and the link take turns on one pinned temporary.
-    fn relay(&self, plan: &mut Plan, transfer: &Transfer, host: End) -> Result<(), Refusal> {
+    /// Staging with no ring: CPU threads and the link take turns on one temporary. A pinned one fits in a stream.
+    fn relay(
+        &self,
+        plan: &mut Plan,
+        transfer: &Transfer,
+        host: End,
+        memory: Memory,
+        by_kernel: bool,
+    ) -> Result<(), Refusal> {
         let tuning = &self.profile.tuning;
-        let route = |end, leg: &Transfer| match (end == host, leg.axes.is_empty()) {
-            (true, _) => Route::Cpu,
-            (false, true) => Route::Dma,
-            (false, false) => Route::Kernel,
+        let route = |end, leg: &Transfer| match end == host {
+            true => Route::Cpu,
+            false if by_kernel && !leg.axes.is_empty() => Route::Kernel,
+            false => Route::Dma,
         };
-        self.in_parts(plan, transfer, (Memory::Pinned, tuning.relay_bytes), tuning.host_call_us, route)
+        self.in_parts(plan, transfer, (memory, tuning.relay_bytes), tuning.host_call_us, route)
     }
 
     /// Sends a transfer through a temporary of at most `most` bytes, part by part. Each part costs `gap_us`

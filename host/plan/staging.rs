@@ -5,7 +5,7 @@ use super::dma::DmaShape;
 use super::kernel::Access;
 use super::options::Options;
 use super::profile::Profile;
-use crate::base::terms::{Memory, Refusal};
+use crate::base::terms::{MOST_CALLS, Memory};
 use crate::layout::side::{End, Pick, Side};
 use crate::layout::transfer::Transfer;
 
@@ -16,7 +16,9 @@ pub struct Staging {
     pub threads: usize,
     /// The bytes in each segment, if the ring's slots hold them.
     pub segment_bytes: usize,
-    /// For the kernels that cross the link, where the device side is not contiguous.
+    /// Kernels cross the link, rather than DMA.
+    pub by_kernel: bool,
+    /// For those kernels.
     pub options: Options,
     /// One thread's time for all the packing.
     pub alone_us: f64,
@@ -27,25 +29,36 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// `transfer` is in the order of its `host` end.
+    /// `transfer` is in the order of its `host` end, and `helped` says that other threads can join in time.
+    /// `None` if DMA is asked for, and takes too many calls.
     pub fn decide(
         transfer: &Transfer,
         host: End,
+        by_kernel: bool,
+        helped: bool,
         profile: &Profile,
         options: &Options,
-    ) -> Result<Self, Refusal> {
+    ) -> Option<Self> {
         let (tuning, way) = (&profile.tuning, transfer.memory());
         let [packing, link] =
             [host, host.other()].map(|end| transfer.leg(end, Side::temporary(Memory::Pinned)));
-        let (crossing_us, latency_us) = match link.axes.is_empty() {
-            true => (
-                cost::by_dma(&link, &DmaShape::fit(&link, profile)?, profile),
+        // Short runs leave their lines in the cores' caches, which fewer, larger segments reuse later.
+        let segments = tuning.segments / if transfer.stretch(host) >= tuning.long_run_bytes { 1 } else { 2 };
+        let segment_bytes = (transfer.bytes() / segments).max(tuning.smallest_segment).next_power_of_two();
+        let (crossing_us, latency_us) = if by_kernel {
+            (cost::by_kernel(&link, Access::of(&link, tuning), profile), profile.kernel.of(way).latency_us)
+        } else {
+            let shape = Some(DmaShape::of(&link, profile)).filter(|shape| shape.calls <= MOST_CALLS)?;
+            // Each segment of a strided device side is a strided copy of its own.
+            let more = if link.axes.is_empty() {
+                0
+            } else {
+                transfer.bytes() / segment_bytes.min(tuning.largest_segment)
+            };
+            (
+                cost::by_dma(&link, &shape, profile) + more as f64 * tuning.call_us,
                 profile.dma.of(way).latency_us,
-            ),
-            false => (
-                cost::by_kernel(&link, Access::of(&link, tuning), profile),
-                profile.kernel.of(way).latency_us,
-            ),
+            )
         };
         // Indices that only the device knows are fetched and checked first.
         let fetching = |pick: &Pick| {
@@ -56,15 +69,14 @@ impl Staging {
         let fetching_us: f64 = unchecked.map(fetching).sum();
         let alone_us = cost::on_one_thread(&packing, profile);
         let link_us = tuning.staging_gap_factor * (crossing_us - latency_us);
-        // Short runs leave their lines in the cores' caches, which fewer, larger segments reuse later.
-        let segments = tuning.segments / if transfer.stretch(host) >= tuning.long_run_bytes { 1 } else { 2 };
-        Ok(Self {
+        Some(Self {
             host,
-            threads: match alone_us < profile.cpu.wake_us {
+            threads: match !helped || alone_us < profile.cpu.wake_us {
                 true => 1,
                 false => ((tuning.staging_thread_margin * alone_us / link_us) as usize).saturating_add(2),
             },
-            segment_bytes: (transfer.bytes() / segments).max(tuning.smallest_segment).next_power_of_two(),
+            segment_bytes,
+            by_kernel,
             options: *options,
             alone_us,
             link_us,

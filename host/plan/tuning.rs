@@ -116,6 +116,9 @@ tuning! {
     fewest_rows: usize = 3, Fitted, 1..=1024;
     /// Up to this many plain copies are quicker one by one than by the batch call.
     most_single_calls: usize = 8, Fitted, 1..=1024;
+    /// After this many bytes over the link, a stream lets other streams have the copy engine. Each time costs
+    /// about 5 us, and a small copy waits for one such turn of each other stream.
+    turn_bytes: usize = 16 * MIB, Fitted, MIB..=1 << 40;
 
     // The link. The GPU must translate each host address before it uses it, and caches the translations.
 
@@ -196,7 +199,7 @@ tuning! {
     staging_fill_us: f64 = 50.0, Fitted, 0.0..=1e5;
     /// Staging calls this many times the threads that would just keep the link busy.
     staging_thread_margin: f64 = 3.0, Fitted, 1.0..=100.0;
-    /// Transfers that can stage at once, as one each way. Others wait for a ring.
+    /// Transfers that can stage at once, as one each way. Others wait for a ring, unless they are much smaller.
     staging_rings: usize = 2, Reasoned, 1..=16;
     /// The bytes in a ring's slot. Seven ride out a thread that stalls for half a millisecond.
     largest_segment: usize = 4 * MIB, Reasoned, 256 * KIB..=64 * MIB;
@@ -210,6 +213,8 @@ tuning! {
     most_parts: usize = 16, Fitted, 1..=64;
     /// With this many helpers at work, the calling thread only feeds the driver.
     enough_helpers: usize = 4, Fitted, 1..=64;
+    /// Microseconds between that thread's questions to the driver, whose lock other threads need too.
+    staging_query_us: u64 = 4, Fitted, 0..=1000;
     /// The most pinned scratch for staging in a caller's stream. Such a part takes 50 host calls' time.
     relay_bytes: usize = 32 * MIB, Reasoned, MIB..=1024 * MIB;
 

@@ -7,7 +7,8 @@ use crate::backend::op::{Dma, Op};
 use crate::base::error::Result;
 use crate::base::terms::Memory;
 use crate::plan::batch::{BatchLaunch, BatchPlan, Together};
-use cuferry_gpu::kernels::batch::Params;
+use cuferry_gpu::kernels::batch::{Flat, Params};
+use cuferry_gpu::walk::Lead;
 use std::sync::Arc;
 
 /// # Safety
@@ -24,9 +25,12 @@ pub unsafe fn lower_batch(builder: &mut Builder, BatchPlan { alone, together, ..
         Some((Together::Dma { flats, strided }, _)) => {
             for (transfer, shape) in strided {
                 // SAFETY: a piece that joins others has no index lists.
-                unsafe { dma::calls(transfer, &shape, |op| builder.push(op)) };
+                unsafe { builder.push_calls(transfer, &shape) };
             }
-            dma::batches(flats.iter().map(|flat| (flat.device_addresses(), flat.len)), |op| builder.push(op));
+            let copy = |&Flat { src, dst, len, lead }: &Flat| {
+                Dma::flat([src, dst], [lead == Lead::Source, lead == Lead::Destination], len as usize)
+            };
+            dma::batches(flats.iter().map(copy), &builder.profile.tuning, |op| builder.push(op));
         }
     }
     Ok(())

@@ -1,12 +1,15 @@
 //! Collects a program's steps, and the memory that they use.
 
 use super::built_in::BuiltIn;
+use super::dma;
 use super::program::{Instruction, Program};
 use crate::backend::op::Op;
 use crate::base::error::Result;
 use crate::base::terms::Memory;
+use crate::layout::transfer::Transfer;
 use crate::memory::describe::Resource;
 use crate::memory::pool::{Block, Pools};
+use crate::plan::dma::DmaShape;
 use crate::plan::profile::Profile;
 use cuferry_gpu::arch::Grid;
 use cuferry_gpu::kernels::strided::Bell;
@@ -58,6 +61,15 @@ impl<'a> Builder<'a> {
         self.program.steps.push(Instruction::Device(op));
     }
 
+    /// Adds the driver's calls that make a transfer in this shape.
+    ///
+    /// # Safety
+    /// The transfer's index lists are checked and alive.
+    pub unsafe fn push_calls(&mut self, transfer: &Transfer, shape: &DmaShape) {
+        // SAFETY: the caller's lists are checked and alive.
+        unsafe { dma::calls(transfer, shape, &self.profile.tuning, |op| self.push(op)) }
+    }
+
     /// Starts another copy, which may reuse the temporaries of the last.
     pub fn next_copy(&mut self) {
         self.taken = 0;
@@ -71,8 +83,7 @@ impl<'a> Builder<'a> {
             Some(found) => self.taken + found,
             None => {
                 blocks.truncate(self.taken);
-                let pool = self.pools.of(memory).expect("temporaries are not registered memory");
-                blocks.push(Arc::new(pool.take(bytes)?));
+                blocks.push(Arc::new(self.pools.take(memory, bytes)?));
                 self.taken
             }
         };

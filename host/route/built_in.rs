@@ -16,7 +16,8 @@ impl<P: Copy + Send + Sync + 'static> EntryPoint<P> {
         Function::new(code, name, on_cpu).map(Self::of)
     }
 
-    fn of(function: Function) -> Self {
+    fn of(mut function: Function) -> Self {
+        function.is_copy = true;
         Self(Arc::new(function), PhantomData)
     }
 

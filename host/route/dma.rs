@@ -5,6 +5,7 @@ use crate::base::terms::Memory;
 use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use crate::plan::dma::DmaShape;
+use crate::plan::tuning::Tuning;
 use std::sync::Arc;
 
 /// The one driver copy that moves a transfer's first run.
@@ -13,14 +14,23 @@ pub fn flat(transfer: &Transfer) -> Dma {
     Dma::flat(addresses, transfer.memory().map(Memory::is_host), transfer.run_bytes())
 }
 
-/// Gives `push` the batch calls for some plain copies, each a pair of device addresses and a length.
-pub fn batches(mut copies: impl Iterator<Item = ([usize; 2], usize)>, mut push: impl FnMut(Op)) {
-    loop {
-        let mut batch = DmaBatch::default();
-        copies.by_ref().take(DmaBatch::MOST).for_each(|(addresses, len)| batch.push(addresses, len));
-        if batch.len.is_empty() {
-            return;
+/// Gives `push` the batch calls for some plain copies, each by its device addresses.
+///
+/// No call holds the copy engine for more than a turn. A longer copy goes by itself, to be cut when it is made.
+pub fn batches(copies: impl Iterator<Item = Dma>, tuning: &Tuning, mut push: impl FnMut(Op)) {
+    let mut batch = DmaBatch::default();
+    for copy in copies {
+        let link_bytes = copy.link_bytes();
+        if link_bytes > tuning.turn_bytes {
+            push(Op::Copy(copy));
+            continue;
         }
+        if batch.len.len() == DmaBatch::MOST || batch.link_bytes + link_bytes > tuning.turn_bytes {
+            push(Op::Copies(Arc::new(std::mem::take(&mut batch))));
+        }
+        batch.push(&copy);
+    }
+    if !batch.len.is_empty() {
         push(Op::Copies(Arc::new(batch)));
     }
 }
@@ -29,7 +39,7 @@ pub fn batches(mut copies: impl Iterator<Item = ([usize; 2], usize)>, mut push: 
 ///
 /// # Safety
 /// The transfer's index lists are checked and alive.
-pub unsafe fn calls(transfer: &Transfer, shape: &DmaShape, mut push: impl FnMut(Op)) {
+pub unsafe fn calls(transfer: &Transfer, shape: &DmaShape, tuning: &Tuning, mut push: impl FnMut(Op)) {
     let mut each = flat(transfer);
     if let Some(rows) = shape.rows.map(|axis| transfer.axes[axis]) {
         (each.height, each.pitch, each.plane_rows) =
@@ -44,7 +54,7 @@ pub unsafe fn calls(transfer: &Transfer, shape: &DmaShape, mut push: impl FnMut(
     let starts = (0..shape.calls).map(|call| unsafe { transfer.addresses(call, looped) });
     if shape.batched {
         let on_device = |at: [usize; 2]| End::BOTH.map(|end| at[end].wrapping_add(transfer.sides[end].shift));
-        batches(starts.map(|at| (on_device(at), each.width)), push);
+        batches(starts.map(|at| Dma { address: on_device(at), ..each }), tuning, push);
     } else {
         starts.for_each(|address| push(Op::Copy(Dma { address, ..each })));
     }

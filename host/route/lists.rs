@@ -38,11 +38,14 @@ impl PlacedLists {
             let count = transfer.axes[0].extent;
             let mut readers = plan.legs.iter().filter(|leg| leg.transfer.sides[end].pick.is_some());
             let for_kernel = readers.clone().any(|leg| matches!(leg.method, Method::Kernel(_)));
-            let for_staging =
-                readers.any(|leg| matches!(leg.method, Method::Staged(staging) if staging.host != end));
-            if pick.checked && (builder.lasting || (for_kernel || for_staging) && pick.device.is_none()) {
+            let for_staging = readers.any(
+                |leg| matches!(leg.method, Method::Staged(staging) if staging.host != end && staging.by_kernel),
+            );
+            let is_mapped = for_kernel || for_staging;
+            if pick.checked && (builder.lasting || is_mapped && pick.device.is_none()) {
+                let pool = if is_mapped { &builder.pools.pinned } else { &builder.pools.pageable };
                 // SAFETY: the caller's list is alive, and the host can read it because it is checked.
-                let snapshot = builder.pools.pinned.holding(unsafe { pick.bytes(count) })?;
+                let snapshot = pool.holding(unsafe { pick.bytes(count) })?;
                 [pick.host, pick.device] = snapshot.addresses();
                 builder.hold(Arc::new(snapshot));
             }

@@ -1,9 +1,9 @@
 //! Adds a planned copy to a program, leg by leg.
 
 use super::builder::Builder;
+use super::kernel;
 use super::lists::PlacedLists;
 use super::program::{HostStep, HostWay, Instruction};
-use super::{dma, kernel};
 use crate::base::error::Result;
 use crate::base::terms::Memory;
 use crate::layout::request::Request;
@@ -29,15 +29,10 @@ pub unsafe fn lower(builder: &mut Builder, request: &Request, plan: &mut Plan, l
                 (place.address + side.address, place.shift, false);
         }
         let way = match method {
-            Method::Dma(shape) if transfer.touches(Memory::Pageable) => {
-                let mut ops = Vec::with_capacity(shape.calls);
-                // SAFETY: the lists are alive, and no shape fits one that is not checked.
-                unsafe { dma::calls(transfer, shape, |op| ops.push(op)) };
-                HostWay::Driver(ops)
-            }
+            Method::Dma(shape) if shape.needs_a_thread(transfer) => HostWay::Driver(*shape),
             Method::Dma(shape) => {
-                // SAFETY: as above.
-                unsafe { dma::calls(transfer, shape, |op| builder.push(op)) };
+                // SAFETY: the lists are alive, and checked since the calls need no thread.
+                unsafe { builder.push_calls(transfer, shape) };
                 continue;
             }
             Method::Kernel(launch) => {
@@ -51,7 +46,20 @@ pub unsafe fn lower(builder: &mut Builder, request: &Request, plan: &mut Plan, l
             Method::Resident => HostWay::Resident,
             Method::Cpu => HostWay::Cpu,
         };
-        let step = HostStep { way, transfer: transfer.clone(), clashes: request.clashes.clone() };
+        // Only staging's kernels read a fetched list from the device.
+        let memory = if matches!(way, HostWay::Staged(_)) { Memory::Pinned } else { Memory::Pageable };
+        let [from, to] = transfer.sides.each_ref().map(|side| {
+            let unchecked = side.pick.filter(|pick| !pick.checked);
+            unchecked
+                .map(|pick| builder.temporary(memory, transfer.axes[0].extent * pick.kind.size()))
+                .transpose()
+        });
+        let step = HostStep {
+            way,
+            transfer: transfer.clone(),
+            clashes: request.clashes.clone(),
+            lists: [from?, to?],
+        };
         builder.program.steps.push(Instruction::Host(Box::new(step)));
     }
     Ok(())

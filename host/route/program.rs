@@ -6,17 +6,21 @@ use crate::layout::indices::bad_index;
 use crate::layout::transfer::Transfer;
 use crate::memory::describe::Resource;
 use crate::memory::pool::Block;
+use crate::plan::dma::DmaShape;
+use crate::plan::lessons::Ticket;
 use crate::plan::staging::Staging;
 use cuferry_gpu::picks::BadIndex;
 use smallvec::SmallVec;
+use std::sync::Arc;
 
 /// How a CPU thread makes a [`HostStep`].
 pub enum HostWay {
     Cpu,
     Staged(Staging),
     Resident,
-    /// Driver copies of pageable memory, which may block and may ignore the stream's order.
-    Driver(Vec<Op>),
+    /// Driver copies that cannot be queued beforehand. Those of pageable memory may block, and may ignore the
+    /// stream's order.
+    Driver(DmaShape),
 }
 
 /// Work for CPU threads, which starts once the earlier steps are done.
@@ -25,6 +29,8 @@ pub struct HostStep {
     pub transfer: Transfer,
     /// Those of its [`Request`](crate::layout::request::Request), for indices that are not checked yet.
     pub clashes: Vec<usize>,
+    /// Room in host memory for each end's list, if that is not checked yet.
+    pub lists: [Option<Arc<Block>>; 2],
 }
 
 pub enum Instruction {
@@ -54,6 +60,8 @@ pub struct Program {
     pub rings: bool,
     pub holds: Vec<Resource>,
     pub reports: Vec<IndexReport>,
+    /// Set if `auto` is to learn from its time.
+    pub ticket: Option<Ticket>,
 }
 
 impl Program {
@@ -68,6 +76,13 @@ impl Program {
 
     pub fn needs_host(&self) -> bool {
         self.steps.iter().any(|step| step.op().is_none())
+    }
+
+    /// Whether it needs a staging ring.
+    pub fn stages(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| matches!(step, Instruction::Host(step) if matches!(step.way, HostWay::Staged(_))))
     }
 
     /// Takes the bad index that its kernels reported, if they found one.

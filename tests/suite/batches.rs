@@ -1,7 +1,7 @@
 //! Batches and prepared transfers.
 
 use crate::common::pattern;
-use cuferry::{Error, Ferry, Memory, Options, Result, Route, View};
+use cuferry::{Error, Ferry, Grant, Memory, Options, Result, Route, View};
 use std::alloc::{GlobalAlloc, System};
 use std::cell::Cell;
 
@@ -10,6 +10,8 @@ crate::on_each_backend!(
     a_periodic_halo_of_26_regions_is_one_batch,
     pieces_that_conflict_are_refused,
     a_prepared_transfer_runs_only_on_granted_memory,
+    grants_may_come_in_any_order_and_none_may_be_missing,
+    pages_in_two_planes_are_checked_and_copied,
     a_prepared_gather_keeps_host_indices_and_rereads_device_ones,
 );
 crate::on_the_gpu!(a_prepared_run_allocates_nothing);
@@ -101,6 +103,46 @@ fn a_prepared_transfer_runs_only_on_granted_memory(ferry: &Ferry) -> Result<()> 
         Ok(())
     })?;
     assert_eq!(ferry.to_vec(&device)?, [1, 3, 5, 7]);
+    Ok(())
+}
+
+fn grants_may_come_in_any_order_and_none_may_be_missing(ferry: &Ferry) -> Result<()> {
+    let (src, mut rng) = (ferry.pinned_from(&pattern(100))?, fastrand::Rng::with_seed(9));
+    let mut dsts = (0..100).map(|_| ferry.device::<u8>(&[1])).collect::<Result<Vec<_>>>()?;
+    let mut batch = ferry.batch();
+    dsts.iter_mut().enumerate().try_for_each(|(at, dst)| batch.push(src.view().slice(0, at..=at)?, dst))?;
+    let mut prepared = ferry.prepare(&batch, Route::Auto)?;
+    for left_out in [1, 1, 0] {
+        // The whole source covers pieces that lie past the small grants within it.
+        let mut grants: Vec<Grant> = dsts.iter_mut().map(Grant::from).collect();
+        rng.shuffle(&mut grants);
+        grants.truncate(100 - left_out);
+        grants.extend(
+            (0..30).map(|at| Grant::from(src.view().slice(0, at..=at).unwrap())).chain([(&src).into()]),
+        );
+        rng.shuffle(&mut grants);
+        assert_eq!(
+            matches!(prepared.run(grants), Err(Error::NotGranted { verb: "writes", .. })),
+            left_out > 0
+        );
+    }
+    assert!(dsts.iter().flat_map(|dst| ferry.to_vec(dst).unwrap()).eq(pattern(100)));
+    Ok(())
+}
+
+fn pages_in_two_planes_are_checked_and_copied(ferry: &Ferry) -> Result<()> {
+    let (shape, bytes) = ([2, 500, 600], pattern(600_000));
+    for route in [Route::Kernel, Route::Dma] {
+        let (src, mut dst) = (ferry.pinned_from(&bytes)?.reshape(&shape)?, ferry.device::<u8>(&shape)?);
+        let (mut batch, all) = (ferry.batch(), dst.view_mut().shared());
+        (0..500).try_for_each(|page| {
+            batch.push(src.view().index(1, page)?.flip(0)?, all.index(1, 499 - page)?)
+        })?;
+        assert_eq!(ferry.copy_batch(&batch, route)?, route);
+        assert!(ferry.to_vec(all.flip(0)?.flip(1)?)? == bytes);
+        batch.push(&[0u8], all.index(0, 1)?.index(0, 422)?.slice(0, 599..)?)?;
+        assert_eq!(ferry.copy_batch(&batch, route), Err(Error::BatchOverlap { writer: 500, other: 77 }));
+    }
     Ok(())
 }
 

@@ -80,6 +80,14 @@ impl Gate {
         self.lab.hold(queue, &self.flag, Duration::from_secs(20))
     }
 
+    /// Also keeps every other kernel from starting, from the moment that this returns.
+    pub fn close_device(&self, queue: &Queue<'_>) -> Result<()> {
+        self.lab.occupy(queue, &self.flag, Duration::from_secs(20), 1)?;
+        assert!(!queue.is_done());
+        std::thread::sleep(Duration::from_millis(20));
+        Ok(())
+    }
+
     /// A kernel that ends by itself.
     pub fn delay(&self, queue: &Queue<'_>) -> Result<()> {
         self.lab.hold(queue, &self.flag, Duration::from_millis(30))
@@ -95,4 +103,21 @@ impl Gate {
     pub fn release(&self) {
         self.flag.raise(1);
     }
+}
+
+/// Waits for something that another thread does in its own time.
+#[track_caller]
+pub fn eventually(mut has_happened: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it did not happen");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A number from the system's account of this process, such as `Threads` or `VmRSS`, which is in KiB.
+pub fn process_status(name: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
 }

@@ -11,7 +11,7 @@ crate::on_each_backend!(
     a_batch_on_the_default_stream,
     copies_of_any_memory_take_their_turn_without_waiting,
     a_visit_ends_at_its_own_event,
-    detached_work_keeps_its_buffers_until_it_has_ended,
+    dropping_a_handle_returns_at_once_and_keeps_the_buffers_until_the_end,
     steps_that_must_wait_are_still_right,
 );
 
@@ -85,7 +85,7 @@ fn a_visit_ends_at_its_own_event(ferry: &Ferry) -> Result<()> {
     Ok(())
 }
 
-fn detached_work_keeps_its_buffers_until_it_has_ended(ferry: &Ferry) -> Result<()> {
+fn dropping_a_handle_returns_at_once_and_keeps_the_buffers_until_the_end(ferry: &Ferry) -> Result<()> {
     struct Telling(Vec<u8>, mpsc::Sender<Vec<u8>>);
 
     impl Drop for Telling {
@@ -96,8 +96,9 @@ fn detached_work_keeps_its_buffers_until_it_has_ended(ferry: &Ferry) -> Result<(
 
     let (gate, (sender, dropped)) = (Gate::new(ferry)?, mpsc::channel());
     let buffers = (ferry.device_from(&pattern(MIB))?, Telling(vec![0; MIB], sender));
-    start(ferry, buffers, |queue, (src, dst)| gate.close(queue).and_then(|()| queue.copy(&*src, &mut dst.0)))
-        .detach();
+    drop(start(ferry, buffers, |queue, (src, dst)| {
+        gate.close(queue).and_then(|()| queue.copy(&*src, &mut dst.0))
+    }));
     let early = dropped.recv_timeout(Duration::from_millis(20));
     gate.release();
     assert!(early.is_err() && dropped.recv_timeout(Duration::from_secs(60)) == Ok(pattern(MIB)));

@@ -7,6 +7,7 @@ crate::on_the_gpu!(
     custs_launch_works_between_our_copies,
     views_are_arguments_of_custs_launch,
     a_context_of_the_callers,
+    handles_take_little_of_the_cards_memory_and_frees_return_it,
     a_thread_without_a_context_is_left_without,
     a_captured_batch_replays_with_new_bytes,
     a_context_wait_outlasts_the_resident_kernel,
@@ -50,6 +51,21 @@ mod with_cust {
         assert_eq!(found, [7, 2, 9, 4]);
         // SAFETY: as above.
         assert_eq!(unsafe { ferry.view_raw(found.as_ptr(), 4) }?.memory(), Memory::Pageable);
+        Ok(())
+    }
+
+    pub fn handles_take_little_of_the_cards_memory_and_frees_return_it(ferry: &Ferry) -> Result<()> {
+        let (_context, free) = (cust::quick_init().unwrap(), || cust::memory::mem_get_info().unwrap().0);
+        let src = std::sync::Arc::new(ferry.device_from(&pattern(64))?);
+        let dsts = (0..20_000).map(|_| ferry.pinned::<u8>(&[64])).collect::<Result<Vec<_>>>()?;
+        let before = free();
+        let start = |dst| ferry.start((src.clone(), dst), |queue, (src, dst)| queue.copy(&**src, dst));
+        let handles: Vec<_> = dsts.into_iter().map(start).collect();
+        let during = free();
+        println!("20,000 handles took {} MiB", before.saturating_sub(during) >> 20);
+        assert!(before < during + (100 << 20));
+        drop((handles, ferry.device::<u8>(&[1 << 30])?));
+        crate::common::eventually(|| free() + (100 << 20) > before);
         Ok(())
     }
 

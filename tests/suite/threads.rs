@@ -66,7 +66,7 @@ fn futures_hand_their_buffers_between_threads(ferry: &Ferry) -> Result<()> {
                 queue.copy(&*host, device)
             })
         };
-        upload(buffers()?).detach();
+        drop(upload(buffers()?));
         let pending = upload(buffers()?);
         let (mut host, device) = std::thread::spawn(|| block_on(pending)).join().unwrap()?;
         host.fill(0);

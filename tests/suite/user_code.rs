@@ -19,7 +19,7 @@ crate::on_each_backend!(
 crate::tests!(
     destructors_may_wait_while_a_block_unwinds,
     a_block_may_panic_in_a_destructor_of_another_panic,
-    a_detached_buffers_destructor_may_wait_for_anothers,
+    an_abandoned_buffers_destructor_may_wait_for_anothers,
 );
 
 /// An executor that polls where it is woken.
@@ -136,12 +136,15 @@ fn a_block_may_panic_in_a_destructor_of_another_panic() {
     assert!(catch_unwind(AssertUnwindSafe(outer)).is_err() && block_failed.get());
 }
 
-fn a_detached_buffers_destructor_may_wait_for_anothers() {
+fn an_abandoned_buffers_destructor_may_wait_for_anothers() {
     let (ferry, (other, waited_for), (done, finished)) =
         (Ferry::cpu(), mpsc::channel::<()>(), mpsc::channel());
     let waiting = OnDrop(move || done.send(waited_for.recv().is_err()).unwrap());
-    let (first, second) = (ferry.start(waiting, |_, _| Ok(())), ferry.start(other, |_, _| Ok(())));
-    first.detach();
-    second.detach();
+    let gate = Gate::new(&ferry).unwrap();
+    drop((
+        ferry.start(waiting, |queue, _| gate.close(queue)),
+        ferry.start(other, |queue, _| gate.close(queue)),
+    ));
+    gate.release();
     assert_eq!(finished.recv_timeout(Duration::from_secs(60)), Ok(true));
 }

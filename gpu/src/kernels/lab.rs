@@ -138,9 +138,18 @@ pub struct HoldParams {
     pub nanos: u64,
 }
 
-/// Occupies its queue until it is released or the time is up.
+/// Occupies its queue, and its blocks' places on the multiprocessors, until it is released or the time is up.
 #[inline(always)]
 pub unsafe fn hold(params: HoldParams) {
-    // Running out of time is one of the two expected ways to end.
-    let _ = params.release.wait(1, Deadline::after(params.nanos));
+    if arch::thread_index() == 0 {
+        let end = Deadline::after(params.nanos);
+        // Each look crosses the link, so the more blocks there are, the less often each of them looks.
+        let between_looks = 100 * u64::from(arch::grid_blocks() - 1).min(1000);
+        while params.release.get() == 0 && !end.passed() {
+            let next_look = Deadline::after(between_looks.min(params.nanos));
+            let _ = next_look.wait(|| end.passed().then_some(()));
+            arch::pause();
+        }
+    }
+    arch::sync_block();
 }

@@ -14,6 +14,7 @@ use crate::exec::timeline::{StreamUse, Timeline};
 use crate::layout::array::Layout;
 use crate::memory::place::Place;
 use crate::memory::view::{Strided, View, ViewMut};
+use crate::route::program::Instruction;
 use bytemuck::Pod;
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -86,14 +87,15 @@ impl Ferry {
         }
         // SAFETY: the caller keeps the stream for the call, and the queue leaves it before that ends.
         let stream = unsafe { self.usable_stream(stream) }?;
-        Queue::first(self, Executor::new(self.engine(), stream, StreamUse::Borrowed)).run_scope(work)
+        Queue::first(self, Executor::new(Timeline::on(self.engine(), stream, StreamUse::Borrowed)))
+            .run_scope(work)
     }
 
     /// Like [`start`](Self::start), on the caller's `CUstream`. It returns without waiting, with every step on
     /// the stream: after the work that is already there, and before what is put there later.
     ///
-    /// The result keeps `buffers` and any temporaries until an event says that the steps have ended.
-    /// [`Pending::detach`] does that with no handle to keep.
+    /// The result keeps `buffers` and any temporaries until an event says that the steps have ended, even
+    /// if it is dropped.
     ///
     /// Copies of pageable memory do not wait either: CPU threads pack them when the stream gets there. A step
     /// does wait for the stream if it needs both those threads and indices from the device, or if it asks
@@ -126,7 +128,7 @@ impl Ferry {
         // SAFETY: the caller keeps the stream for the call, and the queue leaves it before that ends.
         let stream = unsafe { self.usable_stream(stream) };
         self.start_with(
-            stream.map(|stream| Executor::new(self.engine(), stream, StreamUse::Visited)),
+            stream.map(|stream| Executor::new(Timeline::on(self.engine(), stream, StreamUse::Visited))),
             buffers,
             work,
         )
@@ -170,12 +172,13 @@ impl Prepared {
         if self.program.needs_host() {
             return Err(Error::NeedsHost);
         }
+        self.ferry.resources().process.check()?;
         // SAFETY: the stream is used only here, there are only device steps, and the caller keeps both the
         // program and its operands until they have ended.
         unsafe {
             let stream = self.ferry.resources().backend.borrow_stream(RawStream(stream as usize))?;
-            Timeline::new(self.ferry.engine(), stream, StreamUse::Visited)
-                .start_unwatched(&self.program, self.label)
+            let mut ops = self.program.steps.iter().filter_map(Instruction::op);
+            ops.try_for_each(|op| stream.submit(op)).map_err(|error| error.within(self.label))
         }
     }
 

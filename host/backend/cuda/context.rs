@@ -1,7 +1,7 @@
 //! A CUDA context, and the only way to call the driver in it.
 
 use super::driver::{Libcuda, unusable};
-use super::types::{CAPTURE_RELAXED, ContextHandle, DeviceHandle};
+use super::types::{CAPTURE_RELAXED, ContextHandle, DeviceAttribute, DeviceHandle};
 use crate::base::error::Result;
 use crate::base::fork::Process;
 use std::cell::Cell;
@@ -111,6 +111,20 @@ impl Context {
         });
         // Its first call will report why the context cannot be entered.
         stayed.unwrap_or_else(|_| work());
+    }
+
+    /// The number of the highest priority. The default one's is 0.
+    pub fn highest_priority(&self) -> Result<i32> {
+        let mut highest = 0;
+        // SAFETY: the call only writes its arguments.
+        self.enter(|driver| unsafe { driver.priority_range(&mut 0, &mut highest) }).map(|()| highest)
+    }
+
+    /// An attribute of the device. A driver that does not know it does not have the feature, so that gives 0.
+    pub fn attribute(&self, attribute: DeviceAttribute) -> u32 {
+        let mut value = 0;
+        // SAFETY: the call only writes `value`.
+        unsafe { self.driver.attribute(&mut value, attribute, self.device) }.map_or(0, |()| value as u32)
     }
 
     /// Releases a resource. That fails only once the context is lost, which released it too.

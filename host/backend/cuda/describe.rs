@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::driver::unusable;
-use super::types::DeviceAttribute::{self, *};
+use super::types::DeviceAttribute::*;
 use crate::backend::info::DeviceInfo;
 use crate::base::error::Result;
 use std::ffi::CStr;
@@ -11,13 +11,8 @@ use std::path::Path;
 const OLDEST_CARD: u32 = 70;
 
 /// Describes the context's device, and refuses one that cuferry cannot use.
-pub fn describe(&Context { driver, device, .. }: &Context) -> Result<DeviceInfo> {
-    // A driver that does not know an attribute does not have the feature.
-    let ask = |attribute: DeviceAttribute| {
-        let mut value = 0;
-        // SAFETY: the call only writes `value`.
-        unsafe { driver.attribute(&mut value, attribute, device) }.map_or(0, |()| value as u32)
-    };
+pub fn describe(context @ &Context { driver, device, .. }: &Context) -> Result<DeviceInfo> {
+    let ask = |attribute| context.attribute(attribute);
     let (mut name, mut memory) = ([0; 256], 0);
     // SAFETY: the calls only write their first argument, and the name keeps its last zero.
     unsafe {

@@ -4,6 +4,7 @@ use super::code::CudaModule;
 use super::context::Context;
 use super::describe::describe;
 use super::driver::Libcuda;
+use super::pool::DevicePool;
 use super::stream::CudaStream;
 use super::types::*;
 use crate::backend::device::{Backend, Compile, ContextId, Mapping, Pointee, Priority};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub struct Cuda {
     info: DeviceInfo,
+    pool: Option<DevicePool>,
     context: Arc<Context>,
 }
 
@@ -33,7 +35,8 @@ impl Cuda {
     }
 
     fn with(context: Context) -> Result<Self> {
-        Ok(Self { info: describe(&context)?, context: Arc::new(context) })
+        let (info, context) = (describe(&context)?, Arc::new(context));
+        Ok(Self { info, pool: DevicePool::new(&context), context })
     }
 }
 
@@ -62,6 +65,9 @@ impl Backend for Cuda {
     }
 
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Mapping> {
+        if let (Memory::Device, Some(pool)) = (memory, &self.pool) {
+            return pool.allocate(bytes).map(|address| Mapping { address, device: address });
+        }
         let mut address = 0;
         // SAFETY: the calls only write `address`.
         self.context.enter(|driver| unsafe {
@@ -73,7 +79,15 @@ impl Backend for Cuda {
         })
     }
 
+    fn freeing_stalls(&self, memory: Memory) -> bool {
+        memory == Memory::Pinned || memory == Memory::Device && self.pool.is_none()
+    }
+
     unsafe fn free(&self, memory: Memory, address: usize) {
+        if let (Memory::Device, Some(pool)) = (memory, &self.pool) {
+            // SAFETY: `allocate` got all device memory from the pool, and the caller is done with it.
+            return unsafe { pool.free(address) };
+        }
         let free = if memory == Memory::Device { Libcuda::free } else { Libcuda::free_host };
         // SAFETY: `allocate` got this kind of memory from the matching call, and the caller is done with it.
         self.context.release(|driver| unsafe { free(driver, address) });
@@ -129,7 +143,7 @@ impl Backend for Cuda {
 
     unsafe fn borrow_stream(&self, stream: RawStream) -> Result<Arc<dyn Stream>> {
         // SAFETY: the caller keeps the handle valid whenever the wrapper is used.
-        Ok(Arc::new(unsafe { CudaStream::borrowed(&self.context, StreamHandle(stream.0)) }))
+        Ok(Arc::new(unsafe { CudaStream::borrowed(&self.context, StreamHandle(stream.0)) }?))
     }
 
     fn enter(&self, calls: &mut dyn FnMut()) -> Result<()> {
@@ -137,6 +151,10 @@ impl Backend for Cuda {
             calls();
             Ok(())
         })
+    }
+
+    fn stay(&self, work: &mut dyn FnMut()) {
+        self.context.stay(work);
     }
 
     fn load(&self, ptx: &str, compile: Compile) -> Result<Arc<dyn Code>> {

@@ -4,6 +4,7 @@
 //! call here only converts the status.
 
 use super::types::*;
+use crate::backend::status::NOT_SUPPORTED;
 use crate::base::error::{Error, Result};
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
@@ -14,14 +15,17 @@ const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const OLDEST_VERSION: i32 = 11_000;
 
 macro_rules! calls {
-    ($($name:ident = $symbol:ident($($arg:ident: $ty:ty),*);)*) => {
+    (
+        always { $($name:ident = $symbol:ident($($arg:ident: $ty:ty),*);)* }
+        newer { $($new_name:ident = $new_symbol:ident($($new_arg:ident: $new_ty:ty),*);)* }
+    ) => {
         /// The driver's entry points.
         pub struct Libcuda {
             pub version: u32,
             error_text: unsafe extern "C" fn(u32, &mut *const c_char) -> u32,
             pub(super) query_stream: unsafe extern "C" fn(StreamHandle) -> u32,
             pub(super) query_event: unsafe extern "C" fn(EventHandle) -> u32,
-            pub(super) copy_batch: Option<CopyBatch>,
+            $(pub(super) $new_name: Option<unsafe extern "C" fn($($new_ty),*) -> u32>,)*
             $($name: unsafe extern "C" fn($($ty),*) -> u32,)*
         }
 
@@ -36,7 +40,7 @@ macro_rules! calls {
                         error_text: symbol(library, "cuGetErrorString")?,
                         query_stream: symbol(library, "cuStreamQuery")?,
                         query_event: symbol(library, "cuEventQuery")?,
-                        copy_batch: symbol(library, "cuMemcpyBatchAsync").ok(),
+                        $($new_name: symbol(library, stringify!($new_symbol)).ok(),)*
                         $($name: symbol(library, stringify!($symbol))?,)*
                     })
                 }
@@ -51,76 +55,96 @@ macro_rules! calls {
                     self.check(stringify!($symbol), unsafe { (self.$name)($($arg),*) })
                 }
             )*
+
+            $(
+                /// A driver that lacks this call refuses it as not supported.
+                ///
+                /// # Safety
+                /// The arguments meet the driver's contract for this call.
+                #[allow(clippy::too_many_arguments)]
+                pub(super) unsafe fn $new_name(&self, $($new_arg: $new_ty),*) -> Result<()> {
+                    // SAFETY: the library is never unloaded, and the caller meets the call's contract.
+                    let status = self.$new_name.map_or(NOT_SUPPORTED, |call| unsafe { call($($new_arg),*) });
+                    self.check(stringify!($new_symbol), status)
+                }
+            )*
         }
     };
 }
 
 calls! {
-    init = cuInit(flags: u32);
-    device_count = cuDeviceGetCount(count: &mut i32);
-    device = cuDeviceGet(device: &mut DeviceHandle, ordinal: i32);
-    device_name = cuDeviceGetName(name: *mut u8, room: i32, device: DeviceHandle);
-    device_memory = cuDeviceTotalMem_v2(bytes: &mut usize, device: DeviceHandle);
-    attribute = cuDeviceGetAttribute(value: &mut i32, attribute: DeviceAttribute, device: DeviceHandle);
-    retain_context = cuDevicePrimaryCtxRetain(context: &mut ContextHandle, device: DeviceHandle);
-    release_context = cuDevicePrimaryCtxRelease_v2(device: DeviceHandle);
-    current_context = cuCtxGetCurrent(context: &mut ContextHandle);
-    set_context = cuCtxSetCurrent(context: ContextHandle);
-    context_device = cuCtxGetDevice(device: &mut DeviceHandle);
-    exchange_capture_mode = cuThreadExchangeStreamCaptureMode(mode: &mut u32);
-    priority_range = cuCtxGetStreamPriorityRange(least: &mut i32, greatest: &mut i32);
-    allocate = cuMemAlloc_v2(address: &mut usize, bytes: usize);
-    free = cuMemFree_v2(address: usize);
-    allocate_host = cuMemHostAlloc(address: &mut usize, bytes: usize, flags: u32);
-    free_host = cuMemFreeHost(address: usize);
-    register = cuMemHostRegister_v2(address: usize, bytes: usize, flags: u32);
-    unregister = cuMemHostUnregister(address: usize);
-    device_address = cuMemHostGetDevicePointer_v2(device: &mut usize, host: usize, flags: u32);
-    pointer_attributes = cuPointerGetAttributes(count: u32, names: *const PointerAttribute, values: *const *mut u64, address: usize);
-    create_stream = cuStreamCreateWithPriority(stream: &mut StreamHandle, flags: u32, priority: i32);
-    destroy_stream = cuStreamDestroy_v2(stream: StreamHandle);
-    stream_context = cuStreamGetCtx(stream: StreamHandle, context: &mut ContextHandle);
-    sync_stream = cuStreamSynchronize(stream: StreamHandle);
-    capture_status = cuStreamIsCapturing(stream: StreamHandle, status: &mut u32);
-    wait_event = cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, flags: u32);
-    create_event = cuEventCreate(event: &mut EventHandle, flags: u32);
-    destroy_event = cuEventDestroy_v2(event: EventHandle);
-    record_event = cuEventRecord(event: EventHandle, stream: StreamHandle);
-    sync_event = cuEventSynchronize(event: EventHandle);
-    copy = cuMemcpyAsync(dst: usize, src: usize, bytes: usize, stream: StreamHandle);
-    copy_3d = cuMemcpy3DAsync_v2(copy: &Copy3d, stream: StreamHandle);
-    set_bytes = cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: StreamHandle);
-    call_host = cuLaunchHostFunc(stream: StreamHandle, function: unsafe extern "C" fn(*mut c_void), data: *mut c_void);
-    create_link = cuLinkCreate_v2(count: u32, names: *const CompilerOption, values: *mut usize, link: &mut LinkHandle);
-    add_to_link = cuLinkAddData_v2(
-        link: LinkHandle, kind: u32, data: *const u8, bytes: usize, name: *const c_char, count: u32,
-        names: *const CompilerOption, values: *mut usize
-    );
-    complete_link = cuLinkComplete(link: LinkHandle, image: &mut *const u8, bytes: &mut usize);
-    destroy_link = cuLinkDestroy(link: LinkHandle);
-    load_module = cuModuleLoadDataEx(module: &mut ModuleHandle, image: *const u8, count: u32, names: *const CompilerOption, values: *mut usize);
-    unload_module = cuModuleUnload(module: ModuleHandle);
-    function = cuModuleGetFunction(function: &mut FunctionHandle, module: ModuleHandle, name: *const c_char);
-    function_attribute = cuFuncGetAttribute(value: &mut i32, attribute: FunctionAttribute, function: FunctionHandle);
-    set_function_attribute = cuFuncSetAttribute(function: FunctionHandle, attribute: FunctionAttribute, value: i32);
-    launch = cuLaunchKernel(
-        function: FunctionHandle, blocks: u32, blocks_y: u32, blocks_z: u32, threads: u32, threads_y: u32, threads_z: u32,
-        shared: u32, stream: StreamHandle, params: *const *const c_void, extra: *const c_void
-    );
+    always {
+        init = cuInit(flags: u32);
+        device_count = cuDeviceGetCount(count: &mut i32);
+        device = cuDeviceGet(device: &mut DeviceHandle, ordinal: i32);
+        device_name = cuDeviceGetName(name: *mut u8, room: i32, device: DeviceHandle);
+        device_memory = cuDeviceTotalMem_v2(bytes: &mut usize, device: DeviceHandle);
+        attribute = cuDeviceGetAttribute(value: &mut i32, attribute: DeviceAttribute, device: DeviceHandle);
+        retain_context = cuDevicePrimaryCtxRetain(context: &mut ContextHandle, device: DeviceHandle);
+        release_context = cuDevicePrimaryCtxRelease_v2(device: DeviceHandle);
+        current_context = cuCtxGetCurrent(context: &mut ContextHandle);
+        set_context = cuCtxSetCurrent(context: ContextHandle);
+        context_device = cuCtxGetDevice(device: &mut DeviceHandle);
+        exchange_capture_mode = cuThreadExchangeStreamCaptureMode(mode: &mut u32);
+        priority_range = cuCtxGetStreamPriorityRange(least: &mut i32, greatest: &mut i32);
+        allocate = cuMemAlloc_v2(address: &mut usize, bytes: usize);
+        free = cuMemFree_v2(address: usize);
+        allocate_host = cuMemHostAlloc(address: &mut usize, bytes: usize, flags: u32);
+        free_host = cuMemFreeHost(address: usize);
+        register = cuMemHostRegister_v2(address: usize, bytes: usize, flags: u32);
+        unregister = cuMemHostUnregister(address: usize);
+        device_address = cuMemHostGetDevicePointer_v2(device: &mut usize, host: usize, flags: u32);
+        pointer_attributes = cuPointerGetAttributes(count: u32, names: *const PointerAttribute, values: *const *mut u64, address: usize);
+        create_stream = cuStreamCreateWithPriority(stream: &mut StreamHandle, flags: u32, priority: i32);
+        destroy_stream = cuStreamDestroy_v2(stream: StreamHandle);
+        stream_context = cuStreamGetCtx(stream: StreamHandle, context: &mut ContextHandle);
+        sync_stream = cuStreamSynchronize(stream: StreamHandle);
+        capture_status = cuStreamIsCapturing(stream: StreamHandle, status: &mut u32);
+        wait_event = cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, flags: u32);
+        create_event = cuEventCreate(event: &mut EventHandle, flags: u32);
+        destroy_event = cuEventDestroy_v2(event: EventHandle);
+        record_event = cuEventRecord(event: EventHandle, stream: StreamHandle);
+        sync_event = cuEventSynchronize(event: EventHandle);
+        time_between = cuEventElapsedTime(millis: &mut f32, start: EventHandle, end: EventHandle);
+        copy = cuMemcpyAsync(dst: usize, src: usize, bytes: usize, stream: StreamHandle);
+        copy_3d = cuMemcpy3DAsync_v2(copy: &Copy3d, stream: StreamHandle);
+        set_bytes = cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: StreamHandle);
+        call_host = cuLaunchHostFunc(stream: StreamHandle, function: unsafe extern "C" fn(*mut c_void), data: *mut c_void);
+        create_link = cuLinkCreate_v2(count: u32, names: *const CompilerOption, values: *mut usize, link: &mut LinkHandle);
+        add_to_link = cuLinkAddData_v2(
+            link: LinkHandle, kind: u32, data: *const u8, bytes: usize, name: *const c_char, count: u32,
+            names: *const CompilerOption, values: *mut usize
+        );
+        complete_link = cuLinkComplete(link: LinkHandle, image: &mut *const u8, bytes: &mut usize);
+        destroy_link = cuLinkDestroy(link: LinkHandle);
+        load_module = cuModuleLoadDataEx(module: &mut ModuleHandle, image: *const u8, count: u32, names: *const CompilerOption, values: *mut usize);
+        unload_module = cuModuleUnload(module: ModuleHandle);
+        function = cuModuleGetFunction(function: &mut FunctionHandle, module: ModuleHandle, name: *const c_char);
+        function_attribute = cuFuncGetAttribute(value: &mut i32, attribute: FunctionAttribute, function: FunctionHandle);
+        set_function_attribute = cuFuncSetAttribute(function: FunctionHandle, attribute: FunctionAttribute, value: i32);
+        launch = cuLaunchKernel(
+            function: FunctionHandle, blocks: u32, blocks_y: u32, blocks_z: u32, threads: u32, threads_y: u32, threads_z: u32,
+            shared: u32, stream: StreamHandle, params: *const *const c_void, extra: *const c_void
+        );
+    }
+    newer {
+        // From CUDA 11.2 on.
+        create_pool = cuMemPoolCreate(pool: &mut PoolHandle, properties: &PoolProperties);
+        destroy_pool = cuMemPoolDestroy(pool: PoolHandle);
+        trim_pool = cuMemPoolTrimTo(pool: PoolHandle, keep: usize);
+        allocate_in_pool = cuMemAllocFromPoolAsync(address: &mut usize, bytes: usize, pool: PoolHandle, stream: StreamHandle);
+        free_in_pool = cuMemFreeAsync(address: usize, stream: StreamHandle);
+        // From 11.7 on.
+        memory_operations = cuStreamBatchMemOp_v2(stream: StreamHandle, count: u32, operations: &MemoryOperation, flags: u32);
+        // From 11.8 on.
+        launch_with = cuLaunchKernelEx(config: &LaunchConfig<'_>, function: FunctionHandle, params: *const *const c_void, extra: *const c_void);
+        // From 12.8 on. Later drivers keep this form under this name.
+        copy_batch = cuMemcpyBatchAsync(
+            dst: *const usize, src: *const usize, len: *const usize, count: usize, attributes: &BatchAttributes,
+            first_with_attributes: &usize, attribute_count: usize, failed: &mut usize, stream: StreamHandle
+        );
+    }
 }
-
-/// `cuMemcpyBatchAsync`. Drivers have it from CUDA 12.8 on, and later ones keep this form under this name.
-pub type CopyBatch = unsafe extern "C" fn(
-    dst: *const usize,
-    src: *const usize,
-    len: *const usize,
-    count: usize,
-    attributes: &BatchAttributes,
-    first_with_attributes: &usize,
-    attribute_count: usize,
-    failed: &mut usize,
-    stream: StreamHandle,
-) -> u32;
 
 /// # Safety
 /// `T` is the symbol's type, and is used only while the library is loaded.

@@ -5,5 +5,6 @@ mod context;
 mod describe;
 pub mod device;
 pub mod driver;
+mod pool;
 mod stream;
 mod types;

@@ -5,6 +5,7 @@ use super::driver::Libcuda;
 use super::types::*;
 use crate::backend::device::Priority;
 use crate::backend::op::{Dma, DmaBatch, Function, Op};
+use crate::backend::status::NOT_SUPPORTED;
 use crate::backend::stream::{Mark, Progress, RawStream, Stream};
 use crate::base::error::{Error, Result};
 use cuferry_gpu::arch::Grid3;
@@ -12,10 +13,13 @@ use smallvec::SmallVec;
 use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub struct CudaStream {
     handle: StreamHandle,
     owned: bool,
+    /// The priority of copy kernels, if it is not the stream's own.
+    for_copies: Option<i32>,
     context: Arc<Context>,
 }
 
@@ -33,20 +37,28 @@ unsafe extern "C" fn run_call(call: *mut c_void) {
 
 impl CudaStream {
     pub fn new(context: &Arc<Context>, priority: Priority) -> Result<Self> {
-        let (mut handle, mut least, mut greatest) = Default::default();
-        // SAFETY: the calls only write their arguments.
-        context.enter(|driver| unsafe {
-            driver.priority_range(&mut least, &mut greatest)?;
-            let priority = if priority == Priority::Urgent { greatest } else { least };
-            driver.create_stream(&mut handle, STREAM_NON_BLOCKING, priority)
-        })?;
-        Ok(Self { handle, owned: true, context: context.clone() })
+        let mut handle = StreamHandle::default();
+        let highest = context.highest_priority()?;
+        let own = if priority == Priority::High { highest } else { 0 };
+        // SAFETY: the call only writes `handle`.
+        context.enter(|driver| unsafe { driver.create_stream(&mut handle, STREAM_NON_BLOCKING, own) })?;
+        let for_copies = (priority == Priority::Normal).then_some(highest);
+        Ok(Self { handle, owned: true, for_copies, context: context.clone() })
     }
 
     /// # Safety
     /// The handle is valid whenever the result is used.
-    pub unsafe fn borrowed(context: &Arc<Context>, handle: StreamHandle) -> Self {
-        Self { handle, owned: false, context: context.clone() }
+    pub unsafe fn borrowed(context: &Arc<Context>, handle: StreamHandle) -> Result<Self> {
+        Ok(Self {
+            handle,
+            owned: false,
+            for_copies: Some(context.highest_priority()?),
+            context: context.clone(),
+        })
+    }
+
+    pub fn handle(&self) -> StreamHandle {
+        self.handle
     }
 
     fn is_default(&self) -> bool {
@@ -89,29 +101,41 @@ impl CudaStream {
     unsafe fn copies(&self, driver: &Libcuda, batch: &DmaBatch) -> Result<()> {
         // The batch call refuses the default stream, and under capture it leaves the graph without the copy.
         let refused = !self.owned && (self.is_default() || self.is_capturing(driver)?);
-        let Some(copy_batch) = driver.copy_batch.filter(|_| !refused) else {
+        if refused || driver.copy_batch.is_none() {
             // SAFETY: the caller keeps every range valid until its copy has run.
             return batch
                 .iter()
                 .try_for_each(|(src, dst, len)| unsafe { driver.copy(dst, src, len, self.handle) });
-        };
-        let DmaBatch { src, dst, len } = batch;
+        }
+        let ([src, dst, len], count) =
+            ([&batch.src, &batch.dst, &batch.len].map(Vec::as_ptr), batch.len.len());
         let attributes = BatchAttributes { source_order: READ_IN_STREAM_ORDER, hints_and_flags: [0; 5] };
         // SAFETY: the caller keeps every range valid, and the three lists are equally long.
-        let status = unsafe {
-            copy_batch(
-                dst.as_ptr(),
-                src.as_ptr(),
-                len.as_ptr(),
-                len.len(),
-                &attributes,
-                &0,
-                1,
-                &mut 0,
-                self.handle,
-            )
-        };
-        driver.check("cuMemcpyBatchAsync", status)
+        unsafe { driver.copy_batch(dst, src, len, count, &attributes, &0, 1, &mut 0, self.handle) }
+    }
+
+    /// A barrier is not the copy engine's work, so the engine finds this stream empty and turns to the next.
+    ///
+    /// # Safety
+    /// The context is current.
+    unsafe fn give_way(&self, driver: &Libcuda) -> Result<()> {
+        // SAFETY: a barrier names no memory.
+        match unsafe { driver.memory_operations(self.handle, 1, &MemoryOperation::BARRIER, 0) } {
+            // The copies are right without it.
+            Err(Error::Driver { code: NOT_SUPPORTED, .. }) => Ok(()),
+            result => result,
+        }
+    }
+
+    fn record_with(&self, flags: u32) -> Result<Arc<dyn Mark>> {
+        // SAFETY: the stream is valid, and the event is from the line before.
+        self.context.enter(|driver| unsafe {
+            let mut handle = EventHandle::default();
+            driver.create_event(&mut handle, flags)?;
+            let event = CudaEvent { handle, context: self.context.clone() };
+            driver.record_event(handle, self.handle)?;
+            Ok(Arc::new(event) as _)
+        })
     }
 
     /// # Safety
@@ -123,26 +147,23 @@ impl CudaStream {
         grid: Grid3,
         value: *const u8,
     ) -> Result<()> {
-        let Grid3 { blocks: [bx, by, bz], threads: [tx, ty, tz], shared } = grid;
+        let Grid3 { blocks: blocks @ [bx, by, bz], threads: threads @ [tx, ty, tz], shared } = grid;
         let handle = FunctionHandle(function.handle.expect("the driver loaded the kernel").get());
         let params: SmallVec<[_; 8]> =
             function.starts.iter().map(|&start| value.wrapping_add(start).cast()).collect();
         // SAFETY: each parameter was held against the PTX when the kernel was found, so the driver reads only
         // within the value, which it copies during the call.
         unsafe {
-            driver.launch(
-                handle,
-                bx,
-                by,
-                bz,
-                tx,
-                ty,
-                tz,
-                shared,
-                self.handle,
-                params.as_ptr(),
-                std::ptr::null(),
-            )
+            let (stream, params, extra) = (self.handle, params.as_ptr(), std::ptr::null());
+            match self.for_copies.filter(|_| function.is_copy && driver.launch_with.is_some()) {
+                Some(priority) => {
+                    let attributes = &LaunchAttribute::priority(priority);
+                    let config =
+                        LaunchConfig { blocks, threads, shared, stream, attributes, attribute_count: 1 };
+                    driver.launch_with(&config, handle, params, extra)
+                }
+                None => driver.launch(handle, bx, by, bz, tx, ty, tz, shared, stream, params, extra),
+            }
         }
     }
 
@@ -178,6 +199,7 @@ impl Stream for CudaStream {
             match op {
                 Op::Copy(dma) => self.copy(driver, dma),
                 Op::Copies(batch) => self.copies(driver, batch),
+                Op::GiveWay => self.give_way(driver),
                 &Op::Zero { address, bytes } => driver.set_bytes(address, 0, bytes, self.handle),
                 Op::Launch { function, grid, params } => {
                     self.launch(driver, function, *grid, Arc::as_ptr(params).cast())
@@ -187,19 +209,12 @@ impl Stream for CudaStream {
         })
     }
 
-    fn stay(&self, work: &mut dyn FnMut()) {
-        self.context.stay(work);
+    fn record(&self) -> Result<Arc<dyn Mark>> {
+        self.record_with(EVENT_WITHOUT_TIMING)
     }
 
-    fn record(&self) -> Result<Arc<dyn Mark>> {
-        // SAFETY: the stream is valid, and the event is from the line before.
-        self.context.enter(|driver| unsafe {
-            let mut handle = EventHandle::default();
-            driver.create_event(&mut handle, EVENT_WITHOUT_TIMING)?;
-            let event = CudaEvent { handle, context: self.context.clone() };
-            driver.record_event(handle, self.handle)?;
-            Ok(Arc::new(event) as _)
-        })
+    fn record_time(&self) -> Result<Arc<dyn Mark>> {
+        self.record_with(EVENT_WITH_TIMING)
     }
 
     fn follow(&self, mark: &Arc<dyn Mark>) -> Result<()> {
@@ -253,7 +268,16 @@ impl Progress for CudaEvent {
     }
 }
 
-impl Mark for CudaEvent {}
+impl Mark for CudaEvent {
+    fn since(&self, start: &dyn Mark) -> Option<Duration> {
+        let (start, mut millis) = ((start as &dyn Any).downcast_ref::<Self>()?, 0.0);
+        // SAFETY: both handles are valid, and the call only writes `millis`.
+        self.context
+            .enter(|driver| unsafe { driver.time_between(&mut millis, start.handle, self.handle) })
+            .ok()?;
+        Duration::try_from_secs_f32(millis / 1e3).ok()
+    }
+}
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {

@@ -10,7 +10,7 @@ macro_rules! handles {
     )*};
 }
 
-handles!(ContextHandle, StreamHandle, EventHandle, ModuleHandle, FunctionHandle, LinkHandle);
+handles!(ContextHandle, StreamHandle, EventHandle, ModuleHandle, FunctionHandle, LinkHandle, PoolHandle);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
@@ -27,6 +27,7 @@ pub const IMPLICIT_CAPTURE: u32 = 906;
 pub const HOST_MAPPED: u32 = 1 | 2;
 pub const HOST_READ_ONLY: u32 = 8;
 pub const STREAM_NON_BLOCKING: u32 = 1;
+pub const EVENT_WITH_TIMING: u32 = 0;
 pub const EVENT_WITHOUT_TIMING: u32 = 2;
 pub const NOT_CAPTURING: u32 = 0;
 /// The capture mode in which a thread's calls neither fail nor spoil other threads' captures.
@@ -56,6 +57,7 @@ pub enum DeviceAttribute {
     CanRegister = 99,
     UsesHostPageTables = 100,
     CanRegisterReadOnly = 113,
+    HasMemoryPools = 115,
 }
 
 #[derive(Clone, Copy)]
@@ -111,4 +113,44 @@ pub struct Copy3d {
 pub struct BatchAttributes {
     pub source_order: u32,
     pub hints_and_flags: [u32; 5],
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig<'a> {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared: u32,
+    pub stream: StreamHandle,
+    pub attributes: &'a LaunchAttribute,
+    pub attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`: a name, padding, and a union of 64 bytes.
+#[repr(C, align(8))]
+pub struct LaunchAttribute([i32; 2], [i32; 16]);
+
+impl LaunchAttribute {
+    pub fn priority(priority: i32) -> Self {
+        Self([8, 0], std::array::from_fn(|word| if word == 0 { priority } else { 0 }))
+    }
+}
+
+/// `CUstreamBatchMemOpParams`, a union of 48 bytes.
+#[repr(C, align(8))]
+pub struct MemoryOperation([u32; 12]);
+
+impl MemoryOperation {
+    /// A memory barrier (6) within the GPU (1).
+    pub const BARRIER: Self = Self([6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+}
+
+/// `CUmemPoolProps`: the kinds of allocation, handle and location, the location's number, and the rest.
+#[repr(C)]
+pub struct PoolProperties([i32; 4], [usize; 9]);
+
+impl PoolProperties {
+    pub fn on(device: DeviceHandle) -> Self {
+        Self([1, 0, 1, device.0], [0; 9])
+    }
 }

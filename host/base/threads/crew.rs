@@ -1,33 +1,46 @@
-//! Lends a rayon pool's threads to a caller that does the work itself as well.
+//! Lends the process's helper threads to a caller that does the work itself as well.
 //!
 //! A rayon scope would wait for every helper to wake, and then put the caller to sleep. Both take longer
 //! than a small copy, so here a helper that arrives after the work is gone is simply not waited for.
 
-use crate::base::fork::Process;
+use crate::base::fork::PerProcess;
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// The bit of `SharedWork::inside` that turns helpers away.
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
+/// The caller spins for this long for the last helpers. One that takes longer has lost its core.
+const CLOSING_SPIN: Duration = Duration::from_micros(200);
+
+#[derive(Default)]
+struct Helpers {
+    /// As many threads as the largest crew has needed.
+    pool: Option<Arc<ThreadPool>>,
+    last_asked: Option<Instant>,
+}
+
+static HELPERS: PerProcess<Mutex<Helpers>> = PerProcess::new();
+
+/// One user's share of the helpers.
+#[derive(Clone, Copy)]
 pub struct Crew {
     threads: usize,
     /// How long a helper looks for more work before it lets rayon put it to sleep.
     linger: Duration,
-    pool: OnceLock<Option<ThreadPool>>,
-    last_asked: Mutex<Option<Instant>>,
-    process: Process,
 }
 
 struct SharedWork {
     /// Valid only for a helper that is counted in `inside`.
-    work: *const (dyn Fn(bool) + Sync),
+    work: *const (dyn Fn() -> Leaving + Sync),
     inside: AtomicUsize,
+    /// The helpers that have been called, and have not left yet.
+    called: AtomicUsize,
     panicked: AtomicBool,
     linger: Duration,
 }
@@ -48,15 +61,29 @@ impl SharedWork {
             rayon::spawn(move || job.help(next, helpers));
         }
         let enter = |inside: usize| (inside & CLOSED == 0).then_some(inside + 1);
+        let mut gave_up = false;
         if self.inside.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
-            // SAFETY: `Closing` keeps the closure's frame alive while this helper is counted.
-            if catch_unwind(AssertUnwindSafe(|| unsafe { (*self.work)(false) })).is_err() {
-                self.panicked.store(true, Ordering::Relaxed);
+            // SAFETY: `Help` keeps the closure's frame alive while this helper is counted.
+            match catch_unwind(AssertUnwindSafe(|| unsafe { (*self.work)() })) {
+                Ok(leaving) => gave_up = leaving == Leaving::Idle,
+                Err(_) => self.panicked.store(true, Ordering::Relaxed),
             }
             self.inside.fetch_sub(1, Ordering::Release);
         }
-        linger(self.linger);
+        self.called.fetch_sub(1, Ordering::Relaxed);
+        if !gave_up {
+            linger(self.linger);
+        }
     }
+}
+
+/// Why a helper leaves some work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leaving {
+    /// All of it is taken. The helper stays awake for a while, since more may follow.
+    Done,
+    /// It has had too little to do, and goes to sleep.
+    Idle,
 }
 
 fn linger(patience: Duration) {
@@ -74,23 +101,53 @@ fn linger(patience: Duration) {
     LINGERING.set(false);
 }
 
-/// Waits for the helpers that are at work, also when the caller's share panics.
-struct Closing<'a>(&'a SharedWork);
+/// The caller's hold on the helpers of one piece of work. Dropping it waits for those that are at work.
+pub struct Help(Option<(Arc<ThreadPool>, Arc<SharedWork>)>);
 
-impl Drop for Closing<'_> {
-    fn drop(&mut self) {
-        self.0.inside.fetch_or(CLOSED, Ordering::Relaxed);
-        while self.0.inside.load(Ordering::Acquire) != CLOSED {
-            std::thread::yield_now();
+impl Help {
+    /// Calls more helpers, until `wanted` are at work or on their way.
+    pub fn call(&self, wanted: usize) {
+        let Some((pool, job)) = &self.0 else { return };
+        let missing = wanted.saturating_sub(job.called.load(Ordering::Relaxed));
+        if missing > 0 {
+            job.called.fetch_add(missing, Ordering::Relaxed);
+            let job = job.clone();
+            pool.spawn(move || job.help(1, missing));
         }
+    }
+
+    /// The helpers that are at work.
+    pub fn present(&self) -> usize {
+        self.0.as_ref().map_or(0, |(_, job)| job.inside.load(Ordering::Relaxed))
+    }
+
+    /// Whether a helper has panicked, and so left its part undone.
+    pub fn has_failed(&self) -> bool {
+        self.0.as_ref().is_some_and(|(_, job)| job.panicked.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Help {
+    fn drop(&mut self) {
+        let Some((_, job)) = &self.0 else { return };
+        job.inside.fetch_or(CLOSED, Ordering::Relaxed);
+        let since = Instant::now();
+        while job.inside.load(Ordering::Acquire) != CLOSED {
+            // Yielding would give a busy neighbour the core for milliseconds; a short sleep does not.
+            if since.elapsed() < CLOSING_SPIN {
+                std::hint::spin_loop()
+            } else {
+                std::thread::sleep(Duration::from_micros(1))
+            }
+        }
+        assert!(!self.has_failed() || std::thread::panicking(), "a helper thread panicked");
     }
 }
 
 impl Crew {
     /// A crew of `threads` threads, the caller included. They start on first use.
     pub fn new(threads: usize, linger: Duration) -> Self {
-        let (pool, last_asked, process) = Default::default();
-        Self { threads: threads.max(1), linger, pool, last_asked, process }
+        Self { threads: threads.max(1), linger }
     }
 
     pub fn threads(&self) -> usize {
@@ -101,56 +158,49 @@ impl Crew {
     /// or it comes so often that they stay awake.
     pub fn is_worth_calling(&self, alone: Duration, waking: Duration) -> bool {
         let now = Instant::now();
-        let last = self.last_asked.lock().replace(now);
+        let last = HELPERS.get().lock().last_asked.replace(now);
         alone > waking || last.is_some_and(|last| now.duration_since(last) < waking + self.linger)
     }
 
-    /// Calls `work(true)` here, and `work(false)` on other threads, up to `threads` in all. The call here
-    /// must be able to finish the whole task alone.
-    pub fn run(&self, threads: usize, work: &(dyn Fn(bool) + Sync)) {
+    /// The helpers' threads, unless the system has none to give.
+    fn pool(&self) -> Option<Arc<ThreadPool>> {
+        let (pool, needed) = (&mut HELPERS.get().lock().pool, self.threads - 1);
+        if pool.as_ref().is_none_or(|pool| pool.current_num_threads() < needed) {
+            let larger = ThreadPoolBuilder::new().num_threads(needed).thread_name(|_| "cuferry-crew".into());
+            *pool = larger.build().map(Arc::new).ok().or(pool.take());
+        }
+        pool.clone()
+    }
+
+    /// Calls `lead` here, and `work` on other threads, up to `threads` in all. `lead` must be able to finish
+    /// the whole task alone.
+    pub fn run<R>(
+        &self,
+        threads: usize,
+        work: &(dyn Fn() -> Leaving + Sync),
+        lead: impl FnOnce(&Help) -> R,
+    ) -> R {
         let helpers = threads.min(self.threads).saturating_sub(1);
-        let build = || {
-            ThreadPoolBuilder::new()
-                .num_threads(self.threads - 1)
-                .thread_name(|_| "cuferry-crew".into())
-                .build()
+        // SAFETY: only the lifetime changes, and `help` outwaits every use of the pointer.
+        let work = unsafe {
+            std::mem::transmute::<&(dyn Fn() -> Leaving + Sync), *const (dyn Fn() -> Leaving + Sync)>(work)
         };
-        let Some(pool) = (helpers > 0).then(|| self.pool.get_or_init(|| build().ok()).as_ref()).flatten()
-        else {
-            return work(true);
-        };
-        // SAFETY: only the lifetime changes, and `Closing` outwaits every use of the pointer.
-        let erased =
-            unsafe { std::mem::transmute::<&(dyn Fn(bool) + Sync), *const (dyn Fn(bool) + Sync)>(work) };
-        let job = Arc::new(SharedWork {
-            work: erased,
-            inside: AtomicUsize::new(0),
-            panicked: AtomicBool::new(false),
-            linger: self.linger,
-        });
-        let closing = Closing(&job);
-        let first = job.clone();
-        pool.spawn(move || first.help(1, helpers));
-        work(true);
-        drop(closing);
-        assert!(!job.panicked.load(Ordering::Relaxed), "a helper thread panicked");
+        let help = Help((helpers > 0).then(|| self.pool()).flatten().map(|pool| {
+            let (inside, called, panicked) = Default::default();
+            (pool, Arc::new(SharedWork { work, inside, called, panicked, linger: self.linger }))
+        }));
+        help.call(helpers);
+        lead(&help)
     }
 
     /// Calls `each` once for every number below `count`, on as many threads as there is work for.
     pub fn for_each(&self, count: usize, each: impl Fn(usize) + Sync) {
         let next = AtomicUsize::new(0);
-        let numbers = || {
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                .take_while(|&number| number < count)
+        let work = || {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            numbers.take_while(|&number| number < count).for_each(&each);
+            Leaving::Done
         };
-        self.run(count, &|_| numbers().for_each(&each));
-    }
-}
-
-impl Drop for Crew {
-    fn drop(&mut self) {
-        if self.process.is_inherited() {
-            std::mem::forget(self.pool.take());
-        }
+        self.run(count, &work, |_| work());
     }
 }

@@ -1,5 +1,7 @@
-//! The three ways in which cuferry uses CPU threads.
+//! cuferry's CPU threads. All but a [`worker`] belong to the process, so every `Ferry` shares them.
 
 pub mod crew;
-pub mod spare;
+pub mod errands;
+pub mod timer;
+pub mod wakeup;
 pub mod worker;

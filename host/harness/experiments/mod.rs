@@ -1,7 +1,7 @@
 //! Comparisons that are more than one copy by each route.
 
 pub mod batches;
-mod ends;
+pub mod ends;
 pub mod in_kernel;
 pub mod overlap;
 pub mod pinning;

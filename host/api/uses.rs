@@ -1,0 +1,54 @@
+//! The memory that a batch's pieces use, and that a caller grants.
+
+use crate::backend::device::ContextId;
+use crate::base::terms::Memory;
+use crate::layout::overlap::Runs;
+use crate::memory::untyped::{Loan, UntypedView};
+use std::ops::Range;
+
+/// What some memory is: its kind, its shift to the device's addresses, and the context that those hold for.
+pub type Nature = (Memory, usize, Option<ContextId>);
+
+/// Some bytes that are read, or written.
+#[derive(Clone)]
+pub struct Use {
+    /// The addresses from its lowest byte to its highest.
+    pub reach: Range<usize>,
+    /// The extents and strides of its elements, from the lowest one on. There are none if it has no gaps.
+    pub axes: Box<[(usize, isize)]>,
+    pub nature: Nature,
+    pub writes: bool,
+    pub loan: Loan,
+}
+
+impl Use {
+    pub fn new(UntypedView { place, layout, loan }: &UntypedView, writes: bool) -> Self {
+        let (reach, moving) =
+            (layout.reach(), layout.axes().filter(|&(extent, stride)| extent > 1 && stride != 0));
+        Self {
+            reach: place.address + reach.start..place.address + reach.end,
+            axes: if layout.is_contiguous() {
+                Box::default()
+            } else {
+                moving.map(|(extent, stride)| (extent, stride.abs())).collect()
+            },
+            nature: (place.memory, place.shift, place.context),
+            writes,
+            loan: *loan,
+        }
+    }
+
+    pub fn runs(&self) -> Runs<impl Iterator<Item = (usize, isize)> + Clone> {
+        let spans: usize = self.axes.iter().map(|&(extent, stride)| (extent - 1) * stride as usize).sum();
+        Runs { base: self.reach.start, run: self.reach.len() - spans, axes: self.axes.iter().copied() }
+    }
+
+    /// Whether permission for this allows `other`: it has no gaps and contains that, or is the same bytes.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_inside = self.reach.start <= other.reach.start && other.reach.end <= self.reach.end;
+        is_inside
+            && (self.writes || !other.writes)
+            && self.nature == other.nature
+            && (self.axes.is_empty() || self.reach == other.reach && self.axes == other.axes)
+    }
+}

@@ -1,0 +1,166 @@
+//! A device's streams, which its queues take turns on.
+//!
+//! Each stream costs half a megabyte of device memory, and the device runs only a few at once. So once there
+//! are many, a queue has one only while it submits, and hands it on with its work still running. An event
+//! then stands for that work.
+
+use super::turns::Turns;
+use crate::backend::device::{Backend, Priority};
+use crate::backend::op::Op;
+use crate::backend::stream::{Mark, Stream};
+use crate::base::error::Result;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// For each priority: the lanes that queues may keep, those that may run handed-on work, and the idle ones.
+const MOST: usize = 32;
+/// Each search for a lane whose work has ended asks the driver about this many.
+const ASKED: usize = 4;
+
+/// A stream, with what is known of the work on it.
+pub struct Lane {
+    pub stream: Arc<dyn Stream>,
+    turns: Turns,
+    turn_bytes: usize,
+    /// The end of its earlier users' work, if that may still be running.
+    pub tail: Option<Arc<dyn Mark>>,
+    /// It has the user's kernels or waits, which may last for any time.
+    pub is_open_ended: bool,
+    /// Its priority, and the token that counts it as taken. `None` while it is in stock, or is not ours.
+    loan: Option<(Priority, Arc<()>)>,
+}
+
+impl Lane {
+    /// # Safety
+    /// As [`Stream::submit`].
+    pub unsafe fn submit(&mut self, op: &Op) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.turns.submit(&*self.stream, op, self.turn_bytes) }
+    }
+
+    /// Notes that all of its work has ended.
+    pub fn note_idle(&mut self) {
+        self.turns.reset();
+        (self.tail, self.is_open_ended) = (None, false);
+    }
+}
+
+#[derive(Default)]
+struct Stock {
+    idle: Vec<Lane>,
+    /// Those with a tail. The one that was last looked at comes last.
+    running: VecDeque<Lane>,
+}
+
+impl Stock {
+    /// Moves some lanes whose work has ended to the idle ones, or drops them if it failed.
+    fn collect(&mut self) {
+        for _ in 0..ASKED.min(self.running.len()) {
+            let Some(mut lane) = self.running.pop_front() else { break };
+            match lane.tail.as_ref().filter(|tail| tail.has_ended()).map(|tail| tail.fault()) {
+                None => self.running.push_back(lane),
+                Some(Ok(())) => {
+                    lane.note_idle();
+                    self.idle.push(lane);
+                }
+                Some(Err(_)) => {}
+            }
+        }
+    }
+
+    /// A lane with work on it, if possible work that ends by itself.
+    fn share(&mut self) -> Option<Lane> {
+        self.running.remove(self.running.iter().position(|lane| !lane.is_open_ended).unwrap_or(0))
+    }
+}
+
+pub struct Lanes {
+    /// For each priority, the lanes that nobody has, and a token of which each taken lane has a clone.
+    stocks: [(Mutex<Stock>, Arc<()>); 3],
+    turn_bytes: usize,
+    backend: Arc<dyn Backend>,
+}
+
+impl Lanes {
+    /// The first streams are made now, since there may be no memory for them later.
+    pub fn new(backend: &Arc<dyn Backend>, turn_bytes: usize) -> Result<Self> {
+        let lanes = Self { stocks: Default::default(), turn_bytes, backend: backend.clone() };
+        let take = |priority| lanes.take(priority, false);
+        for lane in [take(Priority::Normal)?, take(Priority::High)?, take(Priority::High)?] {
+            lanes.give_back(lane);
+        }
+        Ok(lanes)
+    }
+
+    /// A lane on a stream that the caller provides.
+    pub fn on(&self, stream: Arc<dyn Stream>) -> Lane {
+        Lane {
+            stream,
+            turns: Turns::default(),
+            turn_bytes: self.turn_bytes,
+            tail: None,
+            is_open_ended: false,
+            loan: None,
+        }
+    }
+
+    /// An idle lane; or, if the caller `may_share` and many are running, one that has a tail.
+    pub fn take(&self, priority: Priority, may_share: bool) -> Result<Lane> {
+        let (stock, token) = &self.stocks[priority as usize];
+        let found = {
+            let mut stock = stock.lock();
+            if stock.idle.is_empty() || stock.running.len() >= MOST {
+                stock.collect();
+            }
+            if may_share && stock.running.len() >= MOST { stock.share() } else { stock.idle.pop() }
+        };
+        let any_other = || self.stocks.iter().find_map(|(stock, _)| stock.lock().idle.pop());
+        let make = || {
+            self.backend
+                .stream(priority)
+                .map(|stream| self.on(stream))
+                .or_else(|error| any_other().ok_or(error))
+        };
+        Ok(Lane { loan: Some((priority, token.clone())), ..found.map_or_else(make, Ok)? })
+    }
+
+    /// Takes back a lane of ours that has had no failure. Any work on it is before its `tail`.
+    pub fn give_back(&self, mut lane: Lane) {
+        let Some((priority, _)) = lane.loan.take() else { return };
+        let mut stock = self.stocks[priority as usize].0.lock();
+        match lane.tail {
+            Some(_) => stock.running.push_back(lane),
+            None if stock.idle.len() < MOST => stock.idle.push(lane),
+            None => {}
+        }
+    }
+
+    /// Whether so many lanes are taken that no queue should keep one.
+    pub fn is_crowded(&self, priority: Priority) -> bool {
+        Arc::strong_count(&self.stocks[priority as usize].1) > MOST
+    }
+
+    /// Lets `work` submit to an idle lane of high priority, and waits for it, even after a failure or a panic.
+    pub fn run<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+        struct Waiting(Option<Lane>);
+        impl Drop for Waiting {
+            fn drop(&mut self) {
+                // The panic is the failure to report.
+                drop(self.0.as_ref().map(|lane| lane.stream.wait()));
+            }
+        }
+        let mut waiting = Waiting(None);
+        let result = work(waiting.0.insert(self.take(Priority::High, false)?));
+        let mut lane = waiting.0.take().expect("it was put there above");
+        let waited = lane.stream.wait();
+        lane.note_idle();
+        self.give_back(lane);
+        result.and_then(|value| waited.map(|()| value))
+    }
+
+    /// Destroys the idle streams.
+    pub fn trim(&self) {
+        self.stocks.iter().for_each(|(stock, _)| drop(std::mem::take(&mut stock.lock().idle)));
+    }
+}
