@@ -76,6 +76,8 @@ mod manual {
     struct Api;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
+    #[doc = include_str!("../docs/load.md")]
+    struct Load;
     #[doc = include_str!("../docs/safety.md")]
     struct Safety;
 }

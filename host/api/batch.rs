@@ -11,7 +11,7 @@ use crate::layout::conflicts::{Arrays, Claim, find_conflict};
 use crate::layout::overlap;
 use crate::memory::describe::{Operand, Resource, is_flat};
 use crate::memory::operand::{Source, Target};
-use crate::memory::untyped::Loan;
+use crate::memory::untyped::{Loan, UntypedView};
 use crate::memory::view::Shared;
 use crate::plan::batch::{BatchPlan, Ends, FlatPiece, Pieces};
 use crate::plan::lessons::{Means, Ticket};
@@ -74,39 +74,33 @@ impl<'a> Batch<'a> {
     ///
     /// # Errors
     /// The refusals of [`Ferry::copy`]. The batch stays as it was.
+    #[inline]
     pub fn push<T: Pod>(&mut self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         Error::limit("the number of pieces in a batch", self.len + 1, 0, MOST_PIECES)?;
-        let operands = [&src.operand(), &dst.operand()];
-        if !self.push_flat(operands) {
+        if !src.as_view().zip(dst.as_view()).is_some_and(|views| self.push_flat(views.into())) {
             // SAFETY: both are borrowed for `'a`.
-            unsafe { self.push_other(operands) }?;
+            unsafe { self.push_any([&src.operand(), &dst.operand()]) }?;
         }
         self.len += 1;
         Ok(())
     }
 
     /// Adds a copy if it is contiguous, and a kernel can make it with no temporary.
-    #[inline]
-    fn push_flat(&mut self, [src, dst]: [&Operand; 2]) -> bool {
-        let (views, context, len) = ([&src.view, &dst.view], self.ferry.context(), src.view.layout.bytes());
-        let ends = Ends {
-            memory: [src.view.place.memory, dst.view.place.memory],
-            shift: [src.view.place.shift, dst.view.place.shift],
-        };
-        let (address, loans) = ([src.view.address(), dst.view.address()], [src.view.loan, dst.view.loan]);
-        let fits = src.list.is_none()
-            && dst.list.is_none()
-            && is_flat(&src.view.layout, &dst.view.layout)
+    fn push_flat(&mut self, views @ [src, dst]: [&UntypedView; 2]) -> bool {
+        let (context, len) = (self.ferry.context(), src.layout.bytes());
+        let ends =
+            Ends { memory: [src.place.memory, dst.place.memory], shift: [src.place.shift, dst.place.shift] };
+        let (address, loans) = ([src.address(), dst.address()], [src.loan, dst.loan]);
+        let fits = is_flat(&src.layout, &dst.layout)
             && len <= MAX_BYTES
             && views.iter().all(|view| view.place.is_mapped_in(context))
             && ends.memory.contains(&Memory::Device)
             && address[0].abs_diff(address[1]) >= len;
         if fits {
+            let is_same =
+                |at: usize| self.pieces.ends[at] == ends && self.loans[at].map(|end| end.0) == loans;
             let known = self.loans.len();
-            let is_same = |&at: &usize| {
-                self.pieces.ends[at] == ends && [self.loans[at][0].0, self.loans[at][1].0] == loans
-            };
-            let at = (0..known).rev().take(RECENT_ENDS).find(is_same).unwrap_or(known);
+            let at = (known.saturating_sub(RECENT_ENDS)..known).rfind(|&at| is_same(at)).unwrap_or(known);
             if at == known {
                 self.pieces.ends.push(ends);
                 self.loans.push([(loans[0], address[0]), (loans[1], address[1])]);
@@ -119,7 +113,11 @@ impl<'a> Batch<'a> {
 
     /// # Safety
     /// Both operands are borrowed for `'a`.
-    unsafe fn push_other(&mut self, operands: [&Operand; 2]) -> Result<()> {
+    unsafe fn push_any(&mut self, operands: [&Operand; 2]) -> Result<()> {
+        let has_lists = operands.iter().any(|operand| operand.list.is_some());
+        if !has_lists && self.push_flat(operands.map(|operand| &operand.view)) {
+            return Ok(());
+        }
         // SAFETY: the borrows are in force.
         let Some(request) = (unsafe { self.ferry.describe(operands) })? else { return Ok(()) };
         for (end, operand) in operands.into_iter().enumerate() {

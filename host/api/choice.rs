@@ -8,6 +8,7 @@ use crate::plan::cost;
 use crate::plan::leg::{Leg, Plan};
 use crate::plan::lessons::{Kind, Means, Slowdowns, Ticket};
 use crate::plan::planner::Planner;
+use crate::plan::staging::Staging;
 
 /// The driver sends a flat copy of up to this many bytes at once, whatever else the device is doing.
 const NEVER_DELAYED: usize = 4096;
@@ -58,16 +59,31 @@ impl Ferry {
         self.engine().learning.recall(kind).map(|[seen, for_choosing]| Recalled { kind, seen, for_choosing })
     }
 
-    /// The same for one copy. A copy between host arrays has only one route.
+    /// Makes `plan` the plan that a copy would take now. Gives the planner that made it, and what that recalled.
     #[inline(always)]
-    pub(super) fn recall_copy(
+    pub(super) fn plan_now<'a>(
         &self,
-        planner: &Planner,
-        Request { transfer, .. }: &Request,
-    ) -> Option<Recalled> {
+        plan: &mut Plan,
+        planner: &Planner<'a>,
+        request: &Request,
+    ) -> Result<(Planner<'a>, Option<Recalled>)> {
+        let transfer = &request.transfer;
+        // A copy between host arrays has only one route.
         let is_settled = transfer.axes.is_empty() && transfer.run_bytes() <= NEVER_DELAYED
             || !transfer.touches(Memory::Device);
-        if is_settled { None } else { self.recall(planner, || Kind::of_copy(transfer, planner.in_stream)) }
+        let recalled = if is_settled {
+            None
+        } else {
+            self.recall(planner, || Kind::of_copy(transfer, planner.in_stream))
+        };
+        let mut planner = Recalled::correct(recalled, planner);
+        planner.choose_in(plan, request)?;
+        let lacks_help = |staging: &Staging| staging.threads > 1 && !self.resources().is_helped(staging);
+        if recalled.is_some() && plan.staging().is_some_and(lacks_help) {
+            planner.unhelped = true;
+            planner.choose_in(plan, request)?;
+        }
+        Ok((planner, recalled))
     }
 
     /// The ticket for work that is about to start by `means`, if its time is to be learnt from. Queued work
@@ -94,13 +110,12 @@ impl Ferry {
         request: &Request,
         purpose: Purpose,
     ) -> Result<Option<Ticket>> {
-        let Some(recalled) = self.recall_copy(planner, request) else {
-            return planner.choose_in(plan, request).map(|()| None);
+        let (Planner { unhelped, .. }, Some(recalled)) = self.plan_now(plan, planner, request)? else {
+            return Ok(None);
         };
-        let planner = Recalled::correct(Some(recalled), planner);
-        planner.choose_in(plan, request)?;
-        if plan.staging().is_some_and(|staging| staging.threads > 1 && !self.resources().is_helped(staging)) {
-            Planner { unhelped: true, ..planner }.choose_in(plan, request)?;
+        if unhelped {
+            // If another such copy follows soon, it is worth waking them.
+            self.resources().crew.note_work();
         }
         let on_a_stream = plan.legs.iter().all(Leg::fits_in_a_stream);
         // Such DMA is slow only when the link is shared. Another route would gain only what others lose.

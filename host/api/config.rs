@@ -100,7 +100,7 @@ impl Config {
     /// As [`Ferry::cuda`], and if the thread has no context.
     ///
     /// # Safety
-    /// The context outlives the result and everything made from it.
+    /// The context outlives the result and everything made from it, also the work of a dropped [`Pending`](crate::Pending).
     #[cfg(feature = "cuda")]
     pub unsafe fn current_context(&self) -> Result<Ferry> {
         // SAFETY: only the `Ferry` and what is made from it hold the back end, and the context outlives those.

@@ -1,6 +1,6 @@
 //! Blocking copies, and asking what one would do.
 
-use super::choice::{Purpose, Recalled, or_frugally};
+use super::choice::{Purpose, or_frugally};
 use super::ferry::Ferry;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
@@ -88,10 +88,11 @@ impl Ferry {
         let Some(request) = (unsafe { self.describe([&src.operand(), &dst.operand()]) })? else {
             return Ok(planner.options.route);
         };
-        Ok(Recalled::correct(self.recall_copy(&planner, &request), &planner).choose(&request)?.route)
+        let mut plan = Plan::EMPTY;
+        self.plan_now(&mut plan, &planner, &request).map(|_| plan.route)
     }
 
-    /// Says what [`copy_with`](Self::copy_with) would do, and copies nothing.
+    /// Says what [`copy_with`](Self::copy_with) would do now, and what `auto` has learnt. It copies nothing.
     ///
     /// ```
     /// # use cuferry::Route;
@@ -113,9 +114,13 @@ impl Ferry {
         let planner = Planner::new(self.profile(), options.into());
         // SAFETY: both are borrowed for the whole call.
         let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
-        let recalled = request.as_ref().and_then(|request| self.recall_copy(&planner, request));
-        let seen = recalled.map_or(Slowdowns::NONE, |recalled| recalled.seen);
-        Explanation::new(request.as_ref(), &Recalled::correct(recalled, &planner), seen)
+        let now = request.as_ref().map(|request| self.plan_now(&mut { Plan::EMPTY }, &planner, request));
+        let (planner, recalled) = now.unwrap_or(Ok((planner, None)))?;
+        Explanation::new(
+            request.as_ref(),
+            &planner,
+            recalled.map_or(Slowdowns::NONE, |recalled| recalled.seen),
+        )
     }
 
     /// The untyped entry point of a blocking copy.

@@ -47,6 +47,7 @@ impl Ferry {
         &self.0.engine.resources
     }
 
+    #[inline]
     pub(super) fn context(&self) -> ContextId {
         self.resources().backend.context()
     }

@@ -4,7 +4,7 @@ use super::ferry::Ferry;
 use super::queue::Queue;
 use crate::backend::device::Priority;
 use crate::base::error::{Error, Result};
-use crate::base::threads::errands::USER_CODE;
+use crate::base::threads::errands::DESTRUCTORS;
 use crate::base::threads::timer;
 use crate::base::threads::wakeup::Wakeup;
 use crate::exec::executor::Executor;
@@ -74,7 +74,7 @@ impl<B: Send + 'static> Work<B> {
     fn abandon(self) {
         let mut work = Some(self);
         timer::watch(move || {
-            work.take_if(|work| work.is_done()).into_iter().for_each(|ended| USER_CODE.run(|| drop(ended)));
+            work.take_if(|work| work.is_done()).into_iter().for_each(|ended| DESTRUCTORS.run(|| drop(ended)));
             work.is_none()
         });
     }

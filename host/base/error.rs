@@ -123,6 +123,7 @@ impl Error {
     }
 
     /// Checks that a number is within its limits.
+    #[inline]
     pub(crate) fn limit(what: &'static str, found: usize, least: usize, most: usize) -> Result<()> {
         if (least..=most).contains(&found) { Ok(()) } else { Err(Self::Limit { what, found, least, most }) }
     }

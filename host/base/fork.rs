@@ -25,6 +25,7 @@ impl Default for Process {
 
 impl Process {
     /// Whether this is an ancestor rather than the running process.
+    #[inline]
     pub fn is_inherited(self) -> bool {
         self.0 != GENERATION.load(Ordering::Relaxed)
     }

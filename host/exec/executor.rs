@@ -178,6 +178,8 @@ impl Executor {
     }
 
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
+        self.process.check()?;
+        self.timeline.check_own_stream()?;
         self.dispatch(Job::Prioritize(priority))
     }
 

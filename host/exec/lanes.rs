@@ -18,6 +18,10 @@ const MOST: usize = 32;
 /// Each search for a lane whose work has ended asks the driver about this many.
 const ASKED: usize = 4;
 
+/// Tells the queues that exist at one time apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct User(pub usize);
+
 /// A stream, with what is known of the work on it.
 pub struct Lane {
     pub stream: Arc<dyn Stream>,
@@ -27,6 +31,8 @@ pub struct Lane {
     pub tail: Option<Arc<dyn Mark>>,
     /// It has the user's kernels or waits, which may last for any time.
     pub is_open_ended: bool,
+    /// The queue that had it last.
+    user: User,
     /// Its priority, and the token that counts it as taken. `None` while it is in stock, or is not ours.
     loan: Option<(Priority, Arc<()>)>,
 }
@@ -54,23 +60,41 @@ struct Stock {
 }
 
 impl Stock {
-    /// Moves some lanes whose work has ended to the idle ones, or drops them if it failed.
-    fn collect(&mut self) {
-        for _ in 0..ASKED.min(self.running.len()) {
+    fn keep(&mut self, lane: Lane) {
+        match lane.tail {
+            Some(_) => self.running.push_back(lane),
+            None if self.idle.len() < MOST => self.idle.push(lane),
+            None => {}
+        }
+    }
+
+    /// Looks at `count` running lanes. Those whose work has ended become idle, or are dropped if it failed.
+    fn collect(&mut self, count: usize) {
+        for _ in 0..count.min(self.running.len()) {
             let Some(mut lane) = self.running.pop_front() else { break };
             match lane.tail.as_ref().filter(|tail| tail.has_ended()).map(|tail| tail.fault()) {
                 None => self.running.push_back(lane),
                 Some(Ok(())) => {
                     lane.note_idle();
-                    self.idle.push(lane);
+                    self.keep(lane);
                 }
                 Some(Err(_)) => {}
             }
         }
     }
 
-    /// A lane with work on it, if possible work that ends by itself.
-    fn share(&mut self) -> Option<Lane> {
+    /// See [`Lanes::take`].
+    fn find(&mut self, user: User, may_share: bool) -> Option<Lane> {
+        if let Some(own) = self.running.iter().rposition(|lane| lane.user == user) {
+            return self.running.remove(own);
+        }
+        if self.idle.is_empty() || self.running.len() >= MOST {
+            self.collect(ASKED);
+        }
+        if !may_share || self.running.len() < MOST {
+            return self.idle.pop();
+        }
+        // If possible, one whose work ends by itself.
         self.running.remove(self.running.iter().position(|lane| !lane.is_open_ended).unwrap_or(0))
     }
 }
@@ -86,7 +110,7 @@ impl Lanes {
     /// The first streams are made now, since there may be no memory for them later.
     pub fn new(backend: &Arc<dyn Backend>, turn_bytes: usize) -> Result<Self> {
         let lanes = Self { stocks: Default::default(), turn_bytes, backend: backend.clone() };
-        let take = |priority| lanes.take(priority, false);
+        let take = |priority| lanes.take(priority, User::default(), false);
         for lane in [take(Priority::Normal)?, take(Priority::High)?, take(Priority::High)?] {
             lanes.give_back(lane);
         }
@@ -101,20 +125,16 @@ impl Lanes {
             turn_bytes: self.turn_bytes,
             tail: None,
             is_open_ended: false,
+            user: User::default(),
             loan: None,
         }
     }
 
-    /// An idle lane; or, if the caller `may_share` and many are running, one that has a tail.
-    pub fn take(&self, priority: Priority, may_share: bool) -> Result<Lane> {
+    /// The running lane that `user` had last; or an idle one; or, if the user `may_share` and many are running,
+    /// one that has others' work on it.
+    pub fn take(&self, priority: Priority, user: User, may_share: bool) -> Result<Lane> {
         let (stock, token) = &self.stocks[priority as usize];
-        let found = {
-            let mut stock = stock.lock();
-            if stock.idle.is_empty() || stock.running.len() >= MOST {
-                stock.collect();
-            }
-            if may_share && stock.running.len() >= MOST { stock.share() } else { stock.idle.pop() }
-        };
+        let found = stock.lock().find(user, may_share);
         let any_other = || self.stocks.iter().find_map(|(stock, _)| stock.lock().idle.pop());
         let make = || {
             self.backend
@@ -122,17 +142,13 @@ impl Lanes {
                 .map(|stream| self.on(stream))
                 .or_else(|error| any_other().ok_or(error))
         };
-        Ok(Lane { loan: Some((priority, token.clone())), ..found.map_or_else(make, Ok)? })
+        Ok(Lane { user, loan: Some((priority, token.clone())), ..found.map_or_else(make, Ok)? })
     }
 
     /// Takes back a lane of ours that has had no failure. Any work on it is before its `tail`.
     pub fn give_back(&self, mut lane: Lane) {
-        let Some((priority, _)) = lane.loan.take() else { return };
-        let mut stock = self.stocks[priority as usize].0.lock();
-        match lane.tail {
-            Some(_) => stock.running.push_back(lane),
-            None if stock.idle.len() < MOST => stock.idle.push(lane),
-            None => {}
+        if let Some((priority, _)) = lane.loan.take() {
+            self.stocks[priority as usize].0.lock().keep(lane);
         }
     }
 
@@ -151,7 +167,7 @@ impl Lanes {
             }
         }
         let mut waiting = Waiting(None);
-        let result = work(waiting.0.insert(self.take(Priority::High, false)?));
+        let result = work(waiting.0.insert(self.take(Priority::High, User::default(), false)?));
         let mut lane = waiting.0.take().expect("it was put there above");
         let waited = lane.stream.wait();
         lane.note_idle();
@@ -161,6 +177,10 @@ impl Lanes {
 
     /// Destroys the idle streams.
     pub fn trim(&self) {
-        self.stocks.iter().for_each(|(stock, _)| drop(std::mem::take(&mut stock.lock().idle)));
+        for (stock, _) in &self.stocks {
+            let mut stock = stock.lock();
+            stock.collect(usize::MAX);
+            stock.idle.clear();
+        }
     }
 }

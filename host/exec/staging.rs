@@ -215,6 +215,9 @@ pub unsafe fn run(
     let Resources { crew, profile: Profile { tuning, .. }, lanes, .. } = resources;
     let (host, bytes) = (plan.host, transfer.bytes());
     let threads = if resources.is_helped(plan) { plan.threads.min(crew.threads()) } else { 1 };
+    if plan.threads > 1 {
+        crew.note_work();
+    }
     let segment_bytes = plan.segment_bytes.min(ring.slot_bytes);
     let parts = (bytes.min(segment_bytes) / tuning.smallest_part).clamp(1, tuning.most_parts);
     let staged = StagedCopy {

@@ -5,7 +5,7 @@ use super::engine::Engine;
 use super::event::{Event, Recorded};
 use super::in_flight::{Flight, InFlight};
 use super::label::{Label, Work};
-use super::lanes::Lane;
+use super::lanes::{Lane, User};
 use super::spin::spin;
 use crate::backend::device::Priority;
 use crate::backend::op::Op;
@@ -14,6 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::route::program::{HostStep, Instruction, Program};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A thread that serves many queues waits this long for one of them. Pausing and resuming costs about as much.
@@ -42,11 +43,11 @@ struct State {
     lane: Option<Lane>,
     /// With no lane, the end of the work on the last one, if that may still be running.
     left_at: Option<Arc<dyn Mark>>,
+    /// That work may last for any time.
+    left_open_ended: bool,
     priority: Priority,
     /// It may take a lane that has other queues' work on it.
     may_share: bool,
-    /// How many of the caller's closures have the stream's handle, which must not change under them.
-    exposures: usize,
     in_flight: InFlight,
 }
 
@@ -56,6 +57,8 @@ pub struct Timeline {
     /// What shows that the work has ended: the stream, or `left_at`. Other threads ask it during a wait.
     end: Mutex<Option<Arc<dyn Progress>>>,
     state: Mutex<State>,
+    /// How many of the caller's closures have the stream's handle, which must not change under them.
+    exposures: AtomicUsize,
     /// The first failure, after which nothing more is submitted.
     failure: Mutex<Option<Error>>,
 }
@@ -63,9 +66,9 @@ pub struct Timeline {
 impl Timeline {
     /// A timeline on our own lanes. One that may not share has no other queue's work before its own.
     pub fn new(engine: &Arc<Engine>, priority: Priority, may_share: bool) -> Self {
-        let ((end, failure), state) =
+        let ((end, exposures, failure), state) =
             (Default::default(), Mutex::new(State { priority, may_share, ..State::default() }));
-        Self { engine: engine.clone(), stream_use: StreamUse::Own, end, state, failure }
+        Self { engine: engine.clone(), stream_use: StreamUse::Own, end, state, exposures, failure }
     }
 
     /// A timeline on the caller's stream.
@@ -98,7 +101,9 @@ impl Timeline {
     /// The lane to submit to. A new one first waits for the work on the last.
     fn lane<'a>(&self, state: &'a mut State) -> Result<&'a mut Lane> {
         if state.lane.is_none() {
-            let lane = self.engine.resources.lanes.take(state.priority, state.may_share)?;
+            let user = User(std::ptr::from_ref(self).addr());
+            let mut lane = self.engine.resources.lanes.take(state.priority, user, state.may_share)?;
+            lane.is_open_ended |= state.left_open_ended;
             state.left_at.iter().try_for_each(|mark| lane.stream.follow(mark))?;
             (*self.end.lock(), state.left_at) = (Some(lane.stream.clone() as _), None);
             state.lane = Some(lane);
@@ -117,6 +122,7 @@ impl Timeline {
         let mark = if state.in_flight.is_empty() { None } else { self.mark(state) };
         let Some(mut lane) = state.lane.take() else { return };
         (*self.end.lock(), state.left_at) = (mark.clone().map(|mark| mark as _), mark.clone());
+        state.left_open_ended = mark.is_some() && lane.is_open_ended;
         lane.tail = mark.or(lane.tail);
         if self.status().is_ok() {
             self.engine.resources.lanes.give_back(lane);
@@ -133,22 +139,28 @@ impl Timeline {
     /// Hands a lane of ours on if other queues need it.
     pub fn make_room(&self) {
         let state = &mut *self.state.lock();
-        let is_free_to = self.stream_use == StreamUse::Own && state.exposures == 0;
-        if is_free_to && self.engine.resources.lanes.is_crowded(state.priority) {
+        if state.may_share
+            && self.exposures.load(Relaxed) == 0
+            && self.engine.resources.lanes.is_crowded(state.priority)
+        {
             self.leave_lane(state);
         }
     }
 
-    /// Puts later steps on a lane of another priority.
+    /// Refuses a change of priority while the caller has the stream.
+    pub fn check_own_stream(&self) -> Result<()> {
+        // The state stays locked through a host step, which must not hold this up.
+        if self.stream_use == StreamUse::Own && self.exposures.load(Relaxed) == 0 {
+            return Ok(());
+        }
+        let handle =
+            self.state.lock().lane.as_ref().and_then(|lane| lane.stream.raw()).map_or(0, |raw| raw.0);
+        Err(Error::Stream { handle, cause: "the caller has it, so the queue cannot change its priority" })
+    }
+
+    /// Puts later steps on a lane of another priority. [`check_own_stream`](Self::check_own_stream) has passed.
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
         let state = &mut *self.state.lock();
-        if self.stream_use != StreamUse::Own || state.exposures > 0 {
-            let handle = state.lane.as_ref().and_then(|lane| lane.stream.raw()).map_or(0, |raw| raw.0);
-            return Err(Error::Stream {
-                handle,
-                cause: "the caller has it, so the queue cannot change its priority",
-            });
-        }
         self.leave_lane(state);
         state.priority = priority;
         self.status()
@@ -161,6 +173,7 @@ impl Timeline {
             let end = self.end.lock().clone();
             waited = end.map_or(Ok(()), |end| end.wait());
             state.lane.iter_mut().for_each(Lane::note_idle);
+            state.left_open_ended = false;
         }
         // SAFETY: the wait has shown that every program has ended.
         unsafe { state.in_flight.release_all(waited, &self.engine.learning) }
@@ -250,7 +263,9 @@ impl Timeline {
                 self.stream_use == StreamUse::Visited && program.steps.len() > 1 || !program.needs_host();
             let is_timed = program.ticket.is_some() && is_on_stream && *next == 0;
             let is_kept = is_timed || program.has_resources();
-            if is_kept && !state.in_flight.is_empty() {
+            // A host step releases everything, and an event before it would make it seem early again.
+            let waits_first = !is_on_stream && matches!(program.steps.get(*next), Some(Instruction::Host(_)));
+            if is_kept && !waits_first && !state.in_flight.is_empty() {
                 let stream = self.lane(state)?.stream.clone();
                 state.in_flight.release_ended(|| stream.record(), learning)?;
             }
@@ -331,7 +346,7 @@ impl Timeline {
         impl Drop for Exposure<'_> {
             fn drop(&mut self) {
                 let mut state = self.0.state.lock();
-                state.exposures -= 1;
+                self.0.exposures.fetch_sub(1, Relaxed);
                 state.in_flight.note(self.1);
                 state.lane.iter_mut().for_each(|lane| lane.is_open_ended = true);
                 drop(state);
@@ -340,7 +355,7 @@ impl Timeline {
         }
         let stream = self.attempt(|state| {
             let stream = self.lane(state)?.stream.clone();
-            state.exposures += 1;
+            self.exposures.fetch_add(1, Relaxed);
             Ok(stream)
         })?;
         let _exposure = Exposure(self, label);

@@ -5,7 +5,9 @@ use super::experiment::{Check, Driver, Experiment, Listed};
 use super::pattern::{self, Contents};
 use super::picks::{RowSets, Table};
 use super::results::Outcome;
+use super::timing::time;
 use crate::{Buffer, Explanation, Ferry, Layout, Options, Result, Route, Shared};
+use std::time::Duration;
 
 /// The method that makes one driver copy for each row.
 pub const BY_ROWS: &str = "row-loop";
@@ -144,6 +146,17 @@ impl Experiment for Trial {
             let turn = turns.next().unwrap_or(0);
             with_rows!(ferry.copy_with(views, self.sets, turn, options)).map(drop)
         })
+    }
+
+    fn measure(&mut self, outcome: &mut Outcome, options: Options, budget: Duration) -> Result<()> {
+        self.drive(&outcome.route.clone(), options, &mut |call| {
+            time(budget, call).map(|timing| outcome.set_timing(timing))
+        })?;
+        // The choice and the predictions depend on what the calls have taught, and on whether threads are awake.
+        if let Some(now) = self.methods(options)?.into_iter().find(|now| now.route == outcome.route) {
+            (outcome.chose, outcome.predicted_us) = (now.chose, now.predicted_us);
+        }
+        Ok(())
     }
 
     fn check(&mut self, _: &str) -> Result<Check> {

@@ -99,26 +99,31 @@ impl Layout {
     }
 
     /// The extent of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape[..self.rank]
     }
 
     /// The stride of each axis, in bytes.
+    #[inline]
     pub fn strides(&self) -> &[isize] {
         &self.strides[..self.rank]
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape().iter().product()
     }
 
     /// Whether there are no elements.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape().contains(&0)
     }
 
     /// The bytes in all the elements.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.len() * self.elem
     }
@@ -133,10 +138,14 @@ impl Layout {
     }
 
     /// Whether the elements are in row-major order with no gaps.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let dense =
-            |next: usize, (extent, stride)| (extent == 1 || stride == next as isize).then(|| next * extent);
-        self.is_empty() || self.axes().rev().try_fold(self.elem, dense).is_some()
+        let (mut next, mut is_dense) = (self.elem, true);
+        for axis in (0..self.rank).rev() {
+            is_dense &= self.shape[axis] == 1 || self.strides[axis] == next as isize;
+            next *= self.shape[axis];
+        }
+        is_dense || next == 0
     }
 
     pub(crate) fn contiguous(&self) -> Result<()> {
@@ -145,8 +154,12 @@ impl Layout {
         self.is_contiguous().then_some(()).ok_or_else(refuse)
     }
 
+    #[inline]
     pub(crate) fn extent(&self, axis: usize) -> Result<usize> {
-        self.shape().get(axis).copied().ok_or(Error::NoSuchAxis { axis, rank: self.rank })
+        match self.shape().get(axis) {
+            Some(&extent) => Ok(extent),
+            None => Err(Error::NoSuchAxis { axis, rank: self.rank }),
+        }
     }
 
     /// Keeps the part of `axis` in `range`.
@@ -154,6 +167,12 @@ impl Layout {
     /// # Errors
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
     pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.slice_in_place(axis, range).map(|()| self)
+    }
+
+    /// A batch takes two slices for each of its pieces, and moving a layout takes longer than slicing it.
+    #[inline]
+    pub(crate) fn slice_in_place(&mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<()> {
         let extent = self.extent(axis)?;
         let start = match range.start_bound() {
             Bound::Included(&at) => at,
@@ -172,7 +191,7 @@ impl Layout {
         if !self.is_empty() {
             self.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Keeps every `step`th element of `axis`, from the first.

@@ -176,10 +176,8 @@ mod tests {
                 (Listed::default(), [rng.isize(20..90), rng.isize(400..900), 1800, 7]);
             // Arrays that conflict are left out, but for the last, so that there is at most one culprit.
             for last in (0..40).map(|number| number == 39) {
-                let axes = strides
-                    .iter()
-                    .filter_map(|&stride| (rng.u8(..3) > 0).then(|| (rng.usize(2..4), stride)))
-                    .collect();
+                let axes = strides.map(|stride| (rng.usize(1..4), stride));
+                let axes = axes.into_iter().filter(|axis| axis.0 > 1).collect();
                 listed.arrays.push((rng.usize(..3000), rng.usize(1..3), axes, rng.u8(..4) > 0));
                 let (new, writes) =
                     (listed.arrays.len() as u32 - 1, |array: u32| listed.arrays[array as usize].3);

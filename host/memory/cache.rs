@@ -65,8 +65,16 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(size: usize, traffic: Option<Arc<AtomicBool>>) -> Self {
-        Self { shelf: Arc::default(), size, traffic }
+    pub fn new(size: usize, freeing_stalls: bool) -> Self {
+        Self { shelf: Arc::default(), size, traffic: freeing_stalls.then(Arc::default) }
+    }
+
+    /// Notes that work is starting, which puts off the frees that would stall it.
+    #[inline]
+    pub fn note_traffic(&self) {
+        if let Some(traffic) = self.traffic.as_ref().filter(|traffic| !traffic.load(Relaxed)) {
+            traffic.store(true, Relaxed);
+        }
     }
 
     pub fn bytes(&self) -> usize {

@@ -105,7 +105,7 @@ impl Operand {
 /// Whether two layouts have one shape, which is not empty, and no gaps.
 #[inline]
 pub fn is_flat(src: &Layout, dst: &Layout) -> bool {
-    src.shape() == dst.shape() && !src.is_empty() && src.is_contiguous() && dst.is_contiguous()
+    src.shape().iter().eq(dst.shape()) && !src.is_empty() && src.is_contiguous() && dst.is_contiguous()
 }
 
 fn is_partly_registered(transfer: &Transfer) -> bool {

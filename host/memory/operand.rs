@@ -2,11 +2,17 @@
 
 use super::buffer::Buffer;
 use super::describe::Operand;
-use super::view::{Shared, View, ViewMut, access};
+use super::untyped::UntypedView;
+use super::view::{Shared, Strided, View, ViewMut, access};
 use bytemuck::Pod;
 
 pub trait Sealed {
     fn operand(self) -> Operand;
+
+    /// The view, if this is one. A batch looks at tens of thousands, and copying them would be most of its time.
+    fn as_view(&self) -> Option<&UntypedView> {
+        None
+    }
 }
 
 /// Holds `T`s that may be used as `A` says for `'a`. No other crate can name this, and so none can claim it.
@@ -23,22 +29,33 @@ pub trait Target<'a, T>: Role<'a, T, access::Write> {}
 impl<'a, T, S: Role<'a, T, access::Read>> Source<'a, T> for S {}
 impl<'a, T, S: Role<'a, T, access::Write>> Target<'a, T> for S {}
 
+impl<T: Pod, A> Sealed for Strided<'_, T, A> {
+    fn operand(self) -> Operand {
+        Operand { view: self.raw, list: None }
+    }
+
+    fn as_view(&self) -> Option<&UntypedView> {
+        Some(&self.raw)
+    }
+}
+
+impl<'a, 'b: 'a, T: Pod, A> Role<'a, T, access::Read> for Strided<'b, T, A> {}
+impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::Write> for ViewMut<'b, T> {}
+impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::Write> for Shared<'b, T> {}
+
 macro_rules! operands {
-    ($($ty:ty: $($role:ident)+ = |$this:ident| $view:expr;)*) => {$(
+    ($($ty:ty: $role:ident = |$this:ident| $view:expr;)*) => {$(
         impl<'b, T: Pod> Sealed for $ty {
             fn operand(self) -> Operand {
                 let $this = self;
                 Operand { view: $view.raw, list: None }
             }
         }
-        $(impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::$role> for $ty {})+
+        impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::$role> for $ty {}
     )*};
 }
 
 operands! {
-    View<'b, T>: Read = |view| view;
-    ViewMut<'b, T>: Read Write = |view| view;
-    Shared<'b, T>: Read Write = |view| view;
     &'b Buffer<T>: Read = |buffer| buffer.view();
     &'b mut Buffer<T>: Write = |buffer| buffer.view_mut();
     &'b [T]: Read = |slice| View::from(slice);

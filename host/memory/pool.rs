@@ -11,7 +11,7 @@ use crate::base::threads::crew::Crew;
 use crate::layout::side::Side;
 use cuferry_gpu::picks::Address;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 const PAGEABLE_CACHE: usize = 64 << 20;
 
@@ -153,7 +153,6 @@ pub struct Pools {
     pub pinned: Arc<Pool>,
     /// For temporaries only; a pageable buffer is a `Vec`.
     pub pageable: Arc<Pool>,
-    traffic: Arc<AtomicBool>,
 }
 
 /// The most bytes that a pool may hold in all, and the most that it keeps for reuse.
@@ -165,7 +164,6 @@ pub struct Allowance {
 
 impl Pools {
     pub fn new(backend: &Arc<dyn Backend>, crew: Crew, device: Allowance, pinned: Allowance) -> Self {
-        let traffic = Arc::<AtomicBool>::default();
         let pool = |memory, Allowance { budget, cache }| {
             let ((held, process), budget) = (Default::default(), budget.unwrap_or(usize::MAX));
             Arc::new(Pool {
@@ -177,22 +175,20 @@ impl Pools {
                     held,
                     process,
                 }),
-                cache: Cache::new(cache, backend.freeing_stalls(memory).then(|| traffic.clone())),
+                cache: Cache::new(cache, backend.freeing_stalls(memory)),
             })
         };
         Self {
             device: pool(Memory::Device, device),
             pinned: pool(Memory::Pinned, pinned),
             pageable: pool(Memory::Pageable, Allowance { budget: None, cache: PAGEABLE_CACHE }),
-            traffic,
         }
     }
 
-    /// Notes that work is starting, which puts off the frees that would stall it.
+    /// See [`Cache::note_traffic`].
     pub fn note_traffic(&self) {
-        if !self.traffic.load(Relaxed) {
-            self.traffic.store(true, Relaxed);
-        }
+        self.device.cache.note_traffic();
+        self.pinned.cache.note_traffic();
     }
 
     /// A block of any kind of memory but registered, with unspecified contents.

@@ -104,8 +104,10 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     ///
     /// # Errors
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
-    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        self.derive(|layout| layout.slice(axis, range))
+    #[inline]
+    pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.raw.layout.slice_in_place(axis, range)?;
+        Ok(self)
     }
 
     /// Keeps every `step`th element of `axis`, from the first.

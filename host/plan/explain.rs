@@ -102,7 +102,7 @@ impl Explanation {
         legs.extend(
             (legs.len() < plan.legs.len()).then(|| format!("{} more", plan.legs.len() - MOST_LEGS_SHOWN)),
         );
-        let reason = match rivals.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        let reason: String = match rivals.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
             _ if options.route != Route::Auto => "it was asked for".into(),
             _ if seen.of(plan.means()) > planner.slowdowns.of(plan.means()) => {
                 "it is due for another trial".into()
@@ -117,6 +117,8 @@ impl Explanation {
             ),
         };
         let overlap = if request.overlaps { ", through a temporary because the sides overlap" } else { "" };
+        let asleep = if planner.unhelped { ", while the helper threads are asleep" } else { "" };
+        let reason = reason + asleep;
         Ok(Self {
             copy: format!("{}{overlap}", request.transfer),
             bytes: request.transfer.bytes(),

@@ -18,6 +18,7 @@ crate::on_each_backend!(
     an_event_can_be_awaited,
     a_queue_keeps_its_order_when_its_priority_changes,
     ferries_share_their_threads,
+    a_process_can_end_with_dropped_work_in_flight,
     long_copies_are_cut_and_arrive_whole,
     sixteen_tasks_beside_a_kernel_keep_their_bytes_and_memory,
 );
@@ -176,10 +177,7 @@ fn a_queue_keeps_its_order_when_its_priority_changes(ferry: &Ferry) -> Result<()
         gate.open(queue);
         Ok(())
     })?;
-    // SAFETY: null is the default stream, and nothing captures.
-    let refused =
-        unsafe { ferry.scope_on_raw(std::ptr::null_mut(), |queue| queue.set_priority(Priority::High)) };
-    assert!(back == bytes && matches!(refused, Err(Error::Stream { .. })));
+    assert!(back == bytes);
     Ok(())
 }
 
@@ -204,6 +202,23 @@ fn priority_decides_who_gets_a_multiprocessor(ferry: &Ferry) -> Result<()> {
         assert_eq!(overtook, priority != Priority::Low, "{priority:?}");
     }
     Ok(())
+}
+
+fn a_process_can_end_with_dropped_work_in_flight(ferry: &Ferry) {
+    in_own_process("load::a_process_can_end_with_dropped_work_in_flight", ferry, || {
+        let gate = Gate::new(ferry)?;
+        for _ in 0..50 {
+            let buffers = (pattern(MIB), ferry.device::<u8>(&[MIB])?);
+            drop(
+                ferry.start(buffers, |queue, (src, dst)| {
+                    gate.delay(queue).and_then(|()| queue.copy(&*src, dst))
+                }),
+            );
+        }
+        // Unloading its kernel would wait for the work.
+        std::mem::forget(gate);
+        Ok(())
+    });
 }
 
 fn ferries_share_their_threads(ferry: &Ferry) {

@@ -5,6 +5,7 @@
 mod batches;
 mod capture;
 mod common;
+mod crowds;
 mod failures;
 mod foreign_streams;
 mod forks;

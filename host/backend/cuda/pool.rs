@@ -25,10 +25,9 @@ impl DevicePool {
             return None;
         }
         let (stream, mut handle) = (CudaStream::new(context, Priority::High).ok()?, PoolHandle::default());
+        let properties = PoolProperties::on(context.device);
         // SAFETY: the call only writes `handle`.
-        context
-            .enter(|driver| unsafe { driver.create_pool(&mut handle, &PoolProperties::on(context.device)) })
-            .ok()?;
+        context.enter(|driver| unsafe { driver.create_pool(&mut handle, &properties) }).ok()?;
         Some(Self { handle, stream, context: context.clone() })
     }
 

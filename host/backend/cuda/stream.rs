@@ -272,9 +272,8 @@ impl Mark for CudaEvent {
     fn since(&self, start: &dyn Mark) -> Option<Duration> {
         let (start, mut millis) = ((start as &dyn Any).downcast_ref::<Self>()?, 0.0);
         // SAFETY: both handles are valid, and the call only writes `millis`.
-        self.context
-            .enter(|driver| unsafe { driver.time_between(&mut millis, start.handle, self.handle) })
-            .ok()?;
+        let ask = |driver: &Libcuda| unsafe { driver.time_between(&mut millis, start.handle, self.handle) };
+        self.context.enter(ask).ok()?;
         Duration::try_from_secs_f32(millis / 1e3).ok()
     }
 }

@@ -22,7 +22,7 @@ const CLOSING_SPIN: Duration = Duration::from_micros(200);
 struct Helpers {
     /// As many threads as the largest crew has needed.
     pool: Option<Arc<ThreadPool>>,
-    last_asked: Option<Instant>,
+    last_work: Option<Instant>,
 }
 
 static HELPERS: PerProcess<Mutex<Helpers>> = PerProcess::new();
@@ -154,12 +154,16 @@ impl Crew {
         self.threads
     }
 
+    /// Notes that there is work which helpers could share.
+    pub fn note_work(&self) {
+        HELPERS.get().lock().last_work = Some(Instant::now());
+    }
+
     /// Whether helpers would shorten work that takes one thread `alone`: it is longer than their `waking`,
-    /// or it comes so often that they stay awake.
+    /// or such work comes so often that they stay awake.
     pub fn is_worth_calling(&self, alone: Duration, waking: Duration) -> bool {
-        let now = Instant::now();
-        let last = HELPERS.get().lock().last_asked.replace(now);
-        alone > waking || last.is_some_and(|last| now.duration_since(last) < waking + self.linger)
+        alone > waking
+            || HELPERS.get().lock().last_work.is_some_and(|last| last.elapsed() < waking + self.linger)
     }
 
     /// The helpers' threads, unless the system has none to give.

@@ -15,9 +15,11 @@ const IDLE_LIFE: Duration = Duration::from_secs(10);
 
 /// For the steps of queues that need a CPU thread.
 pub static STEPS: Errands = Errands::new("cuferry-step", 8, 64, Duration::from_millis(1));
-/// For code that is not cuferry's: wakers, and the destructors of users' buffers. Such a job may wait for a
-/// later one, so there is no limit. These threads hold no work and no lock.
-pub static USER_CODE: Errands = Errands::new("cuferry-waker", 2, usize::MAX, Duration::from_millis(10));
+/// For wakers. They are the user's code, and one may wait for a later one, so there is no limit. These threads
+/// hold no work and no lock.
+pub static WAKERS: Errands = Errands::new("cuferry-waker", 2, usize::MAX, Duration::from_millis(10));
+/// The same for the destructors of users' buffers, which may be slow and must not keep tasks asleep.
+pub static DESTRUCTORS: Errands = Errands::new("cuferry-drop", 1, usize::MAX, Duration::from_millis(100));
 
 type Errand = Box<dyn FnOnce() + Send>;
 

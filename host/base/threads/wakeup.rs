@@ -1,6 +1,6 @@
 //! Wakes a task when some work has ended.
 
-use super::errands::USER_CODE;
+use super::errands::WAKERS;
 use super::timer;
 use crate::base::fork::Process;
 use parking_lot::Mutex;
@@ -37,7 +37,7 @@ impl Wakeup {
             let is_over = slot.is_none();
             drop(slot);
             // A waker may poll its task there and then.
-            waker.into_iter().for_each(|waker| USER_CODE.run(|| waker.wake()));
+            waker.into_iter().for_each(|waker| WAKERS.run(|| waker.wake()));
             is_over
         });
         Poll::Pending
