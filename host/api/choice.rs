@@ -27,7 +27,7 @@ pub enum Purpose {
 pub struct Recalled {
     kind: Kind,
     pub seen: Slowdowns,
-    /// The same, but for any means that is due for a trial.
+    /// See [`Lessons::recall`](crate::plan::lessons::Lessons::recall).
     for_choosing: Slowdowns,
 }
 

@@ -144,7 +144,8 @@ impl Lab {
     }
 
     /// Queues a kernel that fills every multiprocessor, so that no other can start, until `release` is raised
-    /// or for `longest`. It does that in `waves` of blocks, between which another kernel can get in.
+    /// or for `longest`. It does that in `waves` of blocks, between which another kernel can get in. Blocks
+    /// that last under about 20 ms do not notice `release`.
     ///
     /// # Errors
     /// As [`hold`](Self::hold).

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// A means is slow from this many times its prediction on. Less is within the model's error.
 const SLOW: f64 = 1.5;
+/// A kernel that takes this many times its prediction has waited for a multiprocessor, as any other would.
+const SHUT_OUT: f32 = 8.0;
 /// A slow means waits for its next trial for this many times as long as its last copy took. The wait grows
 /// from the first value to the second, so that noise is soon forgotten and trials cost under 2%.
 const PATIENCE: [u32; 2] = [4, 64];
@@ -31,9 +33,10 @@ pub enum Means {
 
 impl Means {
     const COUNT: usize = 6;
+    const LAUNCHING: [Self; 3] = [Self::Kernel, Self::Pack, Self::StagedByKernel];
 
     pub fn launches(self) -> bool {
-        matches!(self, Self::Kernel | Self::Pack | Self::StagedByKernel)
+        Self::LAUNCHING.contains(&self)
     }
 
     /// The means of a route. `with_kernel` matters only to staging.
@@ -144,14 +147,21 @@ impl Lessons {
             [ticket.means as usize]
     }
 
-    /// The slowdowns that have been seen, if any is beyond the model's error, and the same without those of
-    /// the means that are due for a trial.
+    /// The slowdowns that have been seen, if any is beyond the model's error, and those to choose by: none
+    /// for a means that is due for a trial, and one kernel's wait for all.
     pub fn recall(&self, kind: Kind, now: impl FnOnce() -> Instant) -> [Slowdowns; 2] {
         let Some(lessons) = self.0.get(&kind).filter(|lessons| lessons.iter().any(Lesson::is_slow)) else {
             return [Slowdowns::NONE; 2];
         };
         let now = now();
-        let for_choosing = lessons.map(|lesson| if lesson.is_due(now) { 1.0 } else { lesson.slowdown() });
+        let mut for_choosing = lessons.map(|lesson| if lesson.is_due(now) { 1.0 } else { lesson.slowdown() });
+        // Staging is left out of this, since it may have waited for cores instead.
+        let wait = for_choosing[Means::Kernel as usize].max(for_choosing[Means::Pack as usize]);
+        for means in Means::LAUNCHING.into_iter().filter(|_| wait >= SHUT_OUT) {
+            if !lessons[means as usize].is_due(now) {
+                for_choosing[means as usize] = for_choosing[means as usize].max(wait);
+            }
+        }
         [Slowdowns(lessons.map(|lesson| lesson.slowdown())), Slowdowns(for_choosing)]
     }
 
@@ -251,6 +261,18 @@ mod tests {
         machine.kernels_in(100_000, 200_000);
         machine.kernels_in(LONGEST_WAIT.as_micros() as usize / 400 + 1, 310);
         assert_eq!(machine.kernels_in(100, 310), 100);
+    }
+
+    #[test]
+    fn one_kernels_long_wait_counts_for_every_means_that_launches() {
+        for (kernel_us, expected) in [(900, 1.0), (30_000, 100.0)] {
+            let mut machine = Machine::new();
+            machine.kernels_in(2, kernel_us);
+            let kind = machine.choose().kind;
+            let [_, slowdowns] = machine.lessons.recall(kind, || machine.now);
+            let others = [Means::Pack, Means::StagedByKernel, Means::StagedByDma];
+            assert_eq!(others.map(|means| slowdowns.of(means).round()), [expected, expected, 1.0]);
+        }
     }
 
     #[test]

@@ -69,20 +69,22 @@ pub fn unless_refused(result: Result<Route>) -> Option<Result<()>> {
 pub struct Gate {
     lab: Lab,
     flag: Flag,
+    deadline: Duration,
 }
 
 impl Gate {
     pub fn new(ferry: &Ferry) -> Result<Self> {
-        Ok(Self { lab: Lab::new(ferry)?, flag: ferry.flag()? })
+        let deadline = Duration::from_secs(if ferry.info().is_gpu { 5 } else { 20 });
+        Ok(Self { lab: Lab::new(ferry)?, flag: ferry.flag()?, deadline })
     }
 
     pub fn close(&self, queue: &Queue<'_>) -> Result<()> {
-        self.lab.hold(queue, &self.flag, Duration::from_secs(20))
+        self.lab.hold(queue, &self.flag, self.deadline)
     }
 
     /// Also keeps every other kernel from starting, from the moment that this returns.
     pub fn close_device(&self, queue: &Queue<'_>) -> Result<()> {
-        self.lab.occupy(queue, &self.flag, Duration::from_secs(20), 1)?;
+        self.lab.occupy(queue, &self.flag, self.deadline, 1)?;
         assert!(!queue.is_done());
         std::thread::sleep(Duration::from_millis(20));
         Ok(())

@@ -92,9 +92,8 @@ fn auto_stops_waiting_for_a_multiprocessor(ferry: &Ferry) -> Result<()> {
                 })
             })
         };
-        // `pack` and staging's kernels may be tried in between.
-        let routes = (0..8).map(|_| behind_a_kernel()).collect::<Result<Vec<_>>>()?;
-        assert!(routes[0] == Route::Kernel && routes.contains(&Route::Dma), "{call:?}: {routes:?}");
+        let routes = [(); 3].map(|()| behind_a_kernel());
+        assert_eq!(routes, [Route::Kernel, Route::Kernel, Route::Dma].map(Ok), "{call:?}");
         eventually(|| (0..5).all(|_| column.copy(call) == Ok(Route::Kernel)));
     }
     Ok(())

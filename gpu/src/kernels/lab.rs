@@ -143,11 +143,14 @@ pub struct HoldParams {
 pub unsafe fn hold(params: HoldParams) {
     if arch::thread_index() == 0 {
         let end = Deadline::after(params.nanos);
-        // Each look crosses the link, so the more blocks there are, the less often each of them looks.
-        let between_looks = 100 * u64::from(arch::grid_blocks() - 1).min(1000);
-        while params.release.get() == 0 && !end.passed() {
-            let next_look = Deadline::after(between_looks.min(params.nanos));
-            let _ = next_look.wait(|| end.passed().then_some(()));
+        // Looks at one flag cross the link one after another, so the more blocks there are, the less often each
+        // looks. A short block of a large grid never does.
+        let between_looks = 40_000 * u64::from(arch::grid_blocks() - 1);
+        loop {
+            let _ = Deadline::after(between_looks).wait(|| end.passed().then_some(()));
+            if end.passed() || params.release.get() != 0 {
+                break;
+            }
             arch::pause();
         }
     }

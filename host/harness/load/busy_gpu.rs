@@ -23,7 +23,7 @@ struct Kernels {
 impl Kernels {
     const ONE_LONG: Self = Self { count: 1, each: Duration::from_millis(200), waves: 1 };
 
-    /// Runs `work` beside the kernels, and ends them once it is done.
+    /// Runs `work` beside the kernels, and ends long ones once it is done.
     fn beside(self, lab: &Lab, ferry: &Ferry, work: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
         let release = ferry.flag()?;
         ferry.scope(|queue| {
@@ -47,7 +47,7 @@ fn gathers(ferry: &Ferry, waves: u32, queued: bool) -> Result<Scene> {
         .chunks_mut(PAGE)
         .zip(&order)
         .for_each(|(page, &from)| fill_pattern(page, from as usize * PAGE));
-    let kernels = Kernels { count: 160, each: Duration::from_micros(1600), waves };
+    let kernels = Kernels { count: 96, each: Duration::from_micros(1600), waves };
     Ok(Scene::new(ends, bytes, move |Ends { ferry, src, dst, .. }, method| {
         let (table, mut rest) = (src.view().reshape(&shape)?, dst.view_mut().reshape(&shape)?);
         let mut parts = Vec::new();
