@@ -13,7 +13,7 @@ use crate::memory::describe::{Operand, Resource, is_flat};
 use crate::memory::operand::{Source, Target};
 use crate::memory::untyped::{Loan, UntypedView};
 use crate::memory::view::Shared;
-use crate::plan::batch::{BatchPlan, Ends, FlatPiece, Pieces};
+use crate::plan::batch::{BatchPlan, Ends, Pieces};
 use crate::plan::lessons::{Means, Ticket};
 use crate::plan::options::Options;
 use crate::plan::planner::Planner;
@@ -63,6 +63,8 @@ pub struct Batch<'a> {
     loans: Vec<[(Loan, usize); 2]>,
     /// What the other pieces use, with each one's number.
     other_uses: Vec<(Use, usize)>,
+    /// For each piece that is not flat, the flat ones before it.
+    flats_before: Vec<usize>,
     /// Pieces pushed, the empty ones included.
     len: usize,
     owners: Vec<Resource>,
@@ -105,7 +107,8 @@ impl<'a> Batch<'a> {
                 self.pieces.ends.push(ends);
                 self.loans.push([(loans[0], address[0]), (loans[1], address[1])]);
             }
-            self.pieces.flats.push(FlatPiece { address, len: len as u32, ends: at as u32, number: self.len });
+            self.pieces.flats.push(address, len as u32, ends);
+            self.pieces.ends_at.push(at as u32);
             self.pieces.bytes = self.pieces.bytes.saturating_add(len);
         }
         fits
@@ -119,7 +122,9 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         // SAFETY: the borrows are in force.
-        let Some(request) = (unsafe { self.ferry.describe(operands) })? else { return Ok(()) };
+        let request = unsafe { self.ferry.describe(operands) }?;
+        self.flats_before.push(self.pieces.ends_at.len());
+        let Some(request) = request else { return Ok(()) };
         for (end, operand) in operands.into_iter().enumerate() {
             self.other_uses.push((Use::new(&operand.view, end == 1), self.len));
             // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a copy.
@@ -151,21 +156,18 @@ impl<'a> Batch<'a> {
         let Some(at) = at.checked_sub(self.other_uses.len()) else {
             return (Cow::Borrowed(&self.other_uses[at].0), self.other_uses[at].1);
         };
-        let (FlatPiece { address, len, ends, number }, end) = (&self.pieces.flats[at / 2], at % 2);
-        let (Ends { memory, shift }, loans) = (self.pieces.ends[*ends as usize], &self.loans[*ends as usize]);
-        let (reach, nature) = (
-            address[end]..address[end] + *len as usize,
-            (memory[end], shift[end], Some(self.ferry.context())),
-        );
-        (
-            Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan: loans[end].0 }),
-            *number,
-        )
+        let (at, end) = (at / 2, at % 2);
+        let (address, len, Ends { memory, shift }) = self.pieces.flat(at);
+        let (reach, loan) =
+            (address[end]..address[end] + len, self.loans[self.pieces.ends_at[at] as usize][end].0);
+        let nature = (memory[end], shift[end], Some(self.ferry.context()));
+        let number = at + self.flats_before.partition_point(|&flats| flats <= at);
+        (Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan }), number)
     }
 
     /// All that the pieces read and write.
     pub(super) fn uses(&self) -> impl Iterator<Item = Use> {
-        (0..self.other_uses.len() + 2 * self.pieces.flats.len()).map(|at| self.use_at(at).0.into_owned())
+        (0..self.other_uses.len() + 2 * self.pieces.ends_at.len()).map(|at| self.use_at(at).0.into_owned())
     }
 
     /// The loans of the pieces' views, each with an address for an error to name.
@@ -176,19 +178,24 @@ impl<'a> Batch<'a> {
 
     /// Refuses pieces that write what another uses. Only shared views can.
     fn check_conflicts(&self) -> Result<()> {
-        let (first_flat, mut claims) = (self.other_uses.len() as u32, Vec::with_capacity(self.len));
-        for ((used, _), at) in
-            self.other_uses.iter().zip(0..).filter(|((used, _), _)| used.loan != Loan::Borrowed)
-        {
-            claims.push(Claim::new(used.reach.clone(), used.writes, at));
-        }
-        for (piece, at) in self.pieces.flats.iter().zip((first_flat..).step_by(2)) {
-            for end in (0..2).filter(|&end| self.loans[piece.ends as usize][end].0 != Loan::Borrowed) {
-                let start = piece.address[end];
-                claims.push(Claim::new(start..start + piece.len as usize, end == 1, at + end as u32));
-            }
-        }
-        let pieces = find_conflict(&mut claims, self).map(|pair| pair.map(|at| self.use_at(at as usize).1));
+        let others = self.other_uses.iter().zip(0..).filter(|((used, _), _)| used.loan != Loan::Borrowed);
+        let others = others.map(|((used, _), at)| Claim::new(used.reach.clone(), used.writes, at));
+        let flats = |end: usize| {
+            let is_shared = move |loans: &[(Loan, usize); 2]| loans[end].0 != Loan::Borrowed;
+            let count = if self.loans.iter().any(is_shared) { self.pieces.ends_at.len() } else { 0 };
+            (0..count).filter(move |&at| is_shared(&self.loans[self.pieces.ends_at[at] as usize])).map(
+                move |at| {
+                    let (address, len, _) = self.pieces.flat(at);
+                    Claim::new(
+                        address[end]..address[end] + len,
+                        end == 1,
+                        (self.other_uses.len() + 2 * at + end) as u32,
+                    )
+                },
+            )
+        };
+        let pair = find_conflict(others.chain(flats(0)).chain(flats(1)), self);
+        let pieces = pair.map(|pair| pair.map(|at| self.use_at(at as usize).1));
         pieces.map_or(Ok(()), |[writer, other]| Err(Error::BatchOverlap { writer, other }))
     }
 
@@ -241,8 +248,17 @@ impl Arrays for Batch<'_> {
 impl Ferry {
     /// An empty batch.
     pub fn batch<'a>(&self) -> Batch<'a> {
-        let (pieces, loans, other_uses, owners) = Default::default();
-        Batch { ferry: self.clone(), pieces, loans, other_uses, len: 0, owners, borrows: PhantomData }
+        let (pieces, loans, other_uses, flats_before, owners) = Default::default();
+        Batch {
+            ferry: self.clone(),
+            pieces,
+            loans,
+            other_uses,
+            flats_before,
+            len: 0,
+            owners,
+            borrows: PhantomData,
+        }
     }
 
     /// Makes a batch's copies and waits. Returns the route of those that went together.

@@ -1,8 +1,8 @@
 //! A device's streams, which its queues take turns on.
 //!
-//! Each stream costs half a megabyte of device memory, and the device runs only a few at once. So once there
-//! are many, a queue has one only while it submits, and hands it on with its work still running. An event
-//! then stands for that work.
+//! Each stream costs half a megabyte of device memory, the device runs copies from only eight at once, and
+//! making about every fortieth waits for all running kernels. So once there are many, a queue has one only
+//! while it submits, and hands it on with its work still running. An event then stands for that work.
 
 use super::turns::Turns;
 use crate::backend::device::{Backend, Priority};
@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// For each priority: the lanes that queues may keep, those that may run handed-on work, and the idle ones.
-const MOST: usize = 32;
+/// For each priority, the lanes that queues may keep.
+const MOST_KEPT: usize = 8;
+/// The lanes with handed-on work beyond which queues share them.
+const MOST_RUNNING: usize = 16;
 /// Each search for a lane whose work has ended asks the driver about this many.
 const ASKED: usize = 4;
 
@@ -63,7 +65,7 @@ impl Stock {
     fn keep(&mut self, lane: Lane) {
         match lane.tail {
             Some(_) => self.running.push_back(lane),
-            None if self.idle.len() < MOST => self.idle.push(lane),
+            None if self.idle.len() < MOST_KEPT + MOST_RUNNING => self.idle.push(lane),
             None => {}
         }
     }
@@ -88,10 +90,10 @@ impl Stock {
         if let Some(own) = self.running.iter().rposition(|lane| lane.user == user) {
             return self.running.remove(own);
         }
-        if self.idle.is_empty() || self.running.len() >= MOST {
+        if self.idle.is_empty() || self.running.len() >= MOST_RUNNING {
             self.collect(ASKED);
         }
-        if !may_share || self.running.len() < MOST {
+        if !may_share || self.running.len() < MOST_RUNNING {
             return self.idle.pop();
         }
         // If possible, one whose work ends by itself.
@@ -154,7 +156,7 @@ impl Lanes {
 
     /// Whether so many lanes are taken that no queue should keep one.
     pub fn is_crowded(&self, priority: Priority) -> bool {
-        Arc::strong_count(&self.stocks[priority as usize].1) > MOST
+        Arc::strong_count(&self.stocks[priority as usize].1) > MOST_KEPT + 1
     }
 
     /// Lets `work` submit to an idle lane of high priority, and waits for it, even after a failure or a panic.

@@ -104,7 +104,8 @@ impl Timeline {
             let user = User(std::ptr::from_ref(self).addr());
             let mut lane = self.engine.resources.lanes.take(state.priority, user, state.may_share)?;
             lane.is_open_ended |= state.left_open_ended;
-            state.left_at.iter().try_for_each(|mark| lane.stream.follow(mark))?;
+            let is_elsewhere = |mark: &&Arc<dyn Mark>| !lane.tail.iter().any(|tail| Arc::ptr_eq(tail, mark));
+            state.left_at.iter().filter(is_elsewhere).try_for_each(|mark| lane.stream.follow(mark))?;
             (*self.end.lock(), state.left_at) = (Some(lane.stream.clone() as _), None);
             state.lane = Some(lane);
         }

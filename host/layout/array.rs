@@ -24,6 +24,13 @@ pub struct Layout {
     strides: [isize; MAX_RANK],
 }
 
+/// One axis's new extent, and the new offset.
+pub(crate) struct Cut {
+    axis: usize,
+    extent: usize,
+    offset: usize,
+}
+
 impl Layout {
     /// A row-major array with no gaps, of elements of `elem` bytes.
     ///
@@ -167,12 +174,13 @@ impl Layout {
     /// # Errors
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
     pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        self.slice_in_place(axis, range).map(|()| self)
+        self.apply(self.cut(axis, range)?);
+        Ok(self)
     }
 
-    /// A batch takes two slices for each of its pieces, and moving a layout takes longer than slicing it.
+    /// What [`slice`](Self::slice) changes.
     #[inline]
-    pub(crate) fn slice_in_place(&mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<()> {
+    pub(crate) fn cut(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Cut> {
         let extent = self.extent(axis)?;
         let start = match range.start_bound() {
             Bound::Included(&at) => at,
@@ -187,11 +195,13 @@ impl Layout {
         if start > end || end > extent {
             return Err(Error::Range { axis, start, end, extent });
         }
-        self.shape[axis] = end - start;
-        if !self.is_empty() {
-            self.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
-        }
-        Ok(())
+        let moved = if start == end || self.is_empty() { 0 } else { start as isize * self.strides[axis] };
+        Ok(Cut { axis, extent: end - start, offset: self.offset.wrapping_add_signed(moved) })
+    }
+
+    #[inline]
+    pub(crate) fn apply(&mut self, Cut { axis, extent, offset }: Cut) {
+        (self.shape[axis], self.offset) = (extent, offset);
     }
 
     /// Keeps every `step`th element of `axis`, from the first.

@@ -124,9 +124,29 @@ fn search(claims: &mut [Claim], arrays: &impl Arrays, folds: &[isize]) -> Option
     })
 }
 
+/// Whether no two ranges meet, as is usual, or `false` if they are too long or too far apart to tell this way.
+/// Each is sorted as one word, with its length in the low bits, for a third of the time and memory.
+fn are_apart(claims: impl Iterator<Item = Claim> + Clone) -> bool {
+    let (mut count, mut lowest, mut highest, mut longest) = (0, isize::MAX, 0, 1);
+    claims.clone().for_each(|Claim { start, end, .. }| {
+        (count, lowest, highest, longest) =
+            (count + 1, lowest.min(start), highest.max(start), longest.max(end - start));
+    });
+    let bits = longest.ilog2() + 1;
+    if count < 2 || (highest - lowest).leading_zeros() < bits {
+        return count < 2;
+    }
+    let mut words = Vec::with_capacity(count);
+    claims.for_each(|Claim { start, end, .. }| {
+        words.push(((start - lowest) as usize) << bits | (end - start) as usize)
+    });
+    words.sort_unstable();
+    words.windows(2).all(|pair| (pair[0] >> bits) + pair[0] % (1 << bits) <= pair[1] >> bits)
+}
+
 /// An array that is written, and another with which it conflicts, if there are such.
-pub fn find_conflict(claims: &mut [Claim], arrays: &impl Arrays) -> Option<[u32; 2]> {
-    search(claims, arrays, &[])
+pub fn find_conflict(claims: impl Iterator<Item = Claim> + Clone, arrays: &impl Arrays) -> Option<[u32; 2]> {
+    if are_apart(claims.clone()) { None } else { search(&mut Vec::from_iter(claims), arrays, &[]) }
 }
 
 #[cfg(test)]
@@ -164,7 +184,7 @@ mod tests {
             let claim = |((base, run, axes, writes), array): (&Array, _)| {
                 Claim::new(reach(*base, *run, axes.iter().copied()), *writes, array)
             };
-            find_conflict(&mut self.arrays.iter().zip(0..).map(claim).collect::<Vec<_>>(), self)
+            find_conflict(self.arrays.iter().zip(0..).map(claim), self)
         }
     }
 
@@ -193,6 +213,16 @@ mod tests {
             }
         }
         assert!((300..2700).contains(&found), "{found}");
+    }
+
+    #[test]
+    fn ranges_are_apart_only_if_none_meet() {
+        let apart = |ranges: &[Range<usize>]| {
+            are_apart(ranges.iter().map(|range| Claim::new(range.clone(), true, 0)))
+        };
+        assert!(apart(&[]) && apart(&[24..32, 8..16, 16..24]) && apart(&[1 << 59..(1 << 59) + 8, 0..8]));
+        assert!(!apart(&[24..32, 8..17, 16..24]) && !apart(&[8..9, 8..9]) && !apart(&[40..41, 0..64]));
+        assert!(!apart(&[0..1 << 40, 1 << 30..1 << 41, 1 << 60..1 << 61]));
     }
 
     #[test]

@@ -31,20 +31,31 @@ pub struct Ends {
     pub shift: [usize; 2],
 }
 
-/// A contiguous copy that a kernel can reach. Such pieces come in tens of thousands, so they are kept small.
-pub struct FlatPiece {
-    pub address: [usize; 2],
-    pub len: u32,
-    /// Its place in [`Pieces::ends`].
-    pub ends: u32,
-    /// Its place in its batch.
-    pub number: usize,
+/// Contiguous copies that a kernel can reach. They come in tens of thousands, so they are kept as it reads them.
+#[derive(Default)]
+pub struct Flats<'a> {
+    pub list: Cow<'a, [Flat]>,
+    /// Their number and their bytes, by their [`Lead`], which tells their direction.
+    totals: [(usize, usize); 3],
+}
+
+impl Flats<'_> {
+    #[inline]
+    pub fn push(&mut self, address: [usize; 2], len: u32, Ends { memory, shift }: Ends) {
+        let lead = Lead::of(memory[0].is_host(), memory[1].is_host());
+        let (count, bytes) = &mut self.totals[lead as usize];
+        (*count, *bytes) = (*count + 1, *bytes + len as usize);
+        let [src, dst] = [address[0].wrapping_add(shift[0]), address[1].wrapping_add(shift[1])];
+        self.list.to_mut().push(Flat { src, dst, len, lead });
+    }
 }
 
 /// The copies of a batch.
 #[derive(Default)]
 pub struct Pieces {
-    pub flats: Vec<FlatPiece>,
+    pub flats: Flats<'static>,
+    /// For each flat piece, its place in `ends`.
+    pub ends_at: Vec<u32>,
     pub ends: Vec<Ends>,
     pub others: Vec<Request>,
     /// The bytes in all of them.
@@ -53,7 +64,7 @@ pub struct Pieces {
 
 impl Pieces {
     fn len(&self) -> usize {
-        self.flats.len() + self.others.len()
+        self.ends_at.len() + self.others.len()
     }
 
     pub fn kind(&self) -> Kind {
@@ -65,10 +76,17 @@ impl Pieces {
         Kind::of_batch(memory.unwrap_or([Memory::Device; 2]), self.bytes, self.len())
     }
 
-    fn request(&self, piece: &FlatPiece) -> Request {
-        let Ends { memory, shift } = self.ends[piece.ends as usize];
-        let side = |end: usize| Side::new(memory[end], piece.address[end], shift[end]);
-        Request::plain(Transfer::flat([side(0), side(1)], piece.len as usize))
+    /// A flat piece's addresses as its views have them, its length and its ends.
+    #[inline]
+    pub fn flat(&self, at: usize) -> ([usize; 2], usize, Ends) {
+        let (Flat { src, dst, len, .. }, ends) = (self.flats.list[at], self.ends[self.ends_at[at] as usize]);
+        ([src.wrapping_sub(ends.shift[0]), dst.wrapping_sub(ends.shift[1])], len as usize, ends)
+    }
+
+    fn request(&self, at: usize) -> Request {
+        let (address, len, Ends { memory, shift }) = self.flat(at);
+        let side = |end: usize| Side::new(memory[end], address[end], shift[end]);
+        Request::plain(Transfer::flat([side(0), side(1)], len))
     }
 }
 
@@ -81,10 +99,10 @@ fn can_join(Request { transfer, overlaps, .. }: &Request) -> bool {
 }
 
 /// One launch of the batch kernel, with its three tables.
-pub struct BatchLaunch {
+pub struct BatchLaunch<'a> {
     /// Each piece's first task: the flat pieces', then the walks'.
     pub firsts: Vec<usize>,
-    pub flats: Vec<Flat>,
+    pub flats: Cow<'a, [Flat]>,
     pub walks: Vec<FullWalk>,
     pub tasks: usize,
     pub grid: Grid,
@@ -92,8 +110,8 @@ pub struct BatchLaunch {
 
 /// How the pieces that go together are made.
 pub enum Together<'a> {
-    Dma { flats: Vec<Flat>, strided: Vec<(&'a Transfer, DmaShape)> },
-    Kernel(BatchLaunch),
+    Dma { flats: Cow<'a, [Flat]>, strided: Vec<(&'a Transfer, DmaShape)> },
+    Kernel(BatchLaunch<'a>),
 }
 
 pub struct BatchPlan<'a> {
@@ -107,9 +125,7 @@ pub struct BatchPlan<'a> {
 
 /// The pieces that go together, and what they cost by each of the two routes.
 struct Joined<'a> {
-    flats: Vec<Flat>,
-    /// The number and the bytes of those, by their [`Lead`], which tells their direction.
-    totals: [(usize, usize); 3],
+    flats: Flats<'a>,
     /// With their shapes, if DMA can make them.
     strided: Vec<(&'a Transfer, Option<DmaShape>)>,
     dma_us: f64,
@@ -117,19 +133,6 @@ struct Joined<'a> {
 }
 
 impl<'a> Joined<'a> {
-    #[inline]
-    fn add_flat(&mut self, address: [usize; 2], len: u32, Ends { memory, shift }: Ends) {
-        let lead = Lead::of(memory[0].is_host(), memory[1].is_host());
-        let (count, bytes) = &mut self.totals[lead as usize];
-        (*count, *bytes) = (*count + 1, *bytes + len as usize);
-        self.flats.push(Flat {
-            src: address[0].wrapping_add(shift[0]),
-            dst: address[1].wrapping_add(shift[1]),
-            len,
-            lead,
-        });
-    }
-
     /// Adds a piece as its runs, if those are few and long.
     fn add_runs(&mut self, transfer: &Transfer) -> bool {
         let fits = transfer.runs() <= FEW_RUNS && (LONG_RUN..=MAX_BYTES).contains(&transfer.run_bytes());
@@ -137,7 +140,7 @@ impl<'a> Joined<'a> {
             Ends { memory: transfer.memory(), shift: transfer.sides.each_ref().map(|side| side.shift) };
         for run in (0..transfer.runs()).take_while(|_| fits) {
             // SAFETY: a piece that can join others has no index lists.
-            self.add_flat(unsafe { transfer.addresses(run, |_| true) }, transfer.run_bytes() as u32, ends);
+            self.flats.push(unsafe { transfer.addresses(run, |_| true) }, transfer.run_bytes() as u32, ends);
         }
         fits
     }
@@ -145,7 +148,7 @@ impl<'a> Joined<'a> {
     fn price_flats(&mut self, profile: &Profile) {
         let Profile { dma, kernel, machine, tuning, .. } = profile;
         let ways = [(dma.within, kernel.within), (dma.up, kernel.up), (dma.down, kernel.down)];
-        for ((dma, kernel), (count, bytes)) in ways.into_iter().zip(self.totals) {
+        for ((dma, kernel), (count, bytes)) in ways.into_iter().zip(self.flats.totals) {
             let each = if machine.batch_copies { dma.piece_us } else { tuning.call_us };
             self.dma_us += count as f64 * each + cost::at_rate(bytes as f64, dma.gb_per_s);
             self.kernel_us +=
@@ -188,13 +191,13 @@ impl<'a> Joined<'a> {
         };
         let kernel_us = self.kernel_us;
         match self.strided.iter().map(|&(transfer, shape)| Some((transfer, shape?))).collect() {
-            Some(strided) if !by_kernel => (Together::Dma { flats: self.flats, strided }, self.dma_us),
+            Some(strided) if !by_kernel => (Together::Dma { flats: self.flats.list, strided }, self.dma_us),
             _ => (Together::Kernel(self.launch(planner)), kernel_us),
         }
     }
 
-    fn launch(self, Planner { profile, options, .. }: &Planner) -> BatchLaunch {
-        let (flats, mut walks) = (self.flats, Vec::<FullWalk>::new());
+    fn launch(self, Planner { profile, options, .. }: &Planner) -> BatchLaunch<'a> {
+        let (flats, mut walks) = (self.flats.list, Vec::<FullWalk>::new());
         for &(transfer, _) in &self.strided {
             let mut transfer = transfer.clone();
             transfer.simplify(kernel::leading_end(&transfer));
@@ -209,7 +212,7 @@ impl<'a> Joined<'a> {
         let firsts =
             flats.iter().map(Flat::items).chain(walks.iter().map(FullWalk::items)).map(first_task).collect();
 
-        let [mut device_bytes, up, down] = self.totals.map(|total| total.1);
+        let [mut device_bytes, up, down] = self.flats.totals.map(|total| total.1);
         let mut link_bytes = up + down;
         for (transfer, _) in &self.strided {
             *(if transfer.host_end().is_none() { &mut device_bytes } else { &mut link_bytes }) +=
@@ -230,8 +233,7 @@ impl<'a> BatchPlan<'a> {
         let (profile, mut route, mut alone) = (planner.profile, planner.options.route, Vec::new());
         let joinable = pieces.len() > 1 && matches!(route, Route::Auto | Route::Dma | Route::Kernel);
         let mut joined = Joined {
-            flats: Vec::with_capacity(pieces.len()),
-            totals: Default::default(),
+            flats: Flats { list: Cow::Borrowed(&pieces.flats.list), ..pieces.flats },
             strided: Vec::new(),
             dma_us: profile.dma.up.latency_us,
             // The kernel's tables cross the link first.
@@ -239,12 +241,8 @@ impl<'a> BatchPlan<'a> {
         };
         // What has been learnt is about the pieces that go together.
         let choose = |request: &Request| Planner { slowdowns: Slowdowns::NONE, ..*planner }.choose(request);
-        for piece in &pieces.flats {
-            if joinable {
-                joined.add_flat(piece.address, piece.len, pieces.ends[piece.ends as usize]);
-                continue;
-            }
-            let request = pieces.request(piece);
+        for at in (0..pieces.ends_at.len()).take_while(|_| !joinable) {
+            let request = pieces.request(at);
             let plan = choose(&request)?;
             route = plan.route;
             alone.push((Cow::Owned(request), plan));

@@ -12,8 +12,8 @@ crate::on_each_backend!(
 );
 
 /// More queues than may keep their streams.
-fn crowd(ferry: &Ferry) -> Result<Vec<Pending<(Buffer<u8>, Buffer<u8>)>>> {
-    let start = |_| Ok(ferry.start_copy(ferry.pinned(&[8])?, ferry.device(&[8])?));
+fn crowd(ferry: &Ferry) -> Result<Vec<Pending<impl Sized + use<>>>> {
+    let start = |_| Ok(ferry.start_copy(ferry.pinned::<u8>(&[8])?, ferry.device(&[8])?));
     let crowd = (0..40).map(start).collect::<Result<Vec<_>>>()?;
     eventually(|| crowd.iter().all(Pending::is_done));
     Ok(crowd)

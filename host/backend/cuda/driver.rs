@@ -131,6 +131,8 @@ calls! {
         // From CUDA 11.2 on.
         create_pool = cuMemPoolCreate(pool: &mut PoolHandle, properties: &PoolProperties);
         destroy_pool = cuMemPoolDestroy(pool: PoolHandle);
+        set_pool_attribute = cuMemPoolSetAttribute(pool: PoolHandle, attribute: PoolAttribute, value: &u64);
+        pool_attribute = cuMemPoolGetAttribute(pool: PoolHandle, attribute: PoolAttribute, value: &mut u64);
         trim_pool = cuMemPoolTrimTo(pool: PoolHandle, keep: usize);
         allocate_in_pool = cuMemAllocFromPoolAsync(address: &mut usize, bytes: usize, pool: PoolHandle, stream: StreamHandle);
         free_in_pool = cuMemFreeAsync(address: usize, stream: StreamHandle);

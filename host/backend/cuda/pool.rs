@@ -4,12 +4,18 @@
 //! stream-ordered pool goes back without either.
 
 use super::context::Context;
+use super::driver::Libcuda;
 use super::stream::CudaStream;
-use super::types::{DeviceAttribute, PoolHandle, PoolProperties};
+use super::types::{DeviceAttribute, PoolAttribute, PoolHandle, PoolProperties};
 use crate::backend::device::Priority;
 use crate::backend::stream::Progress;
 use crate::base::error::Result;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Other threads' calls wait while memory goes back, for about 2 us a MiB. So it goes in steps, with pauses.
+const STEP: u64 = 64 << 20;
+const PAUSE: Duration = Duration::from_micros(100);
 
 pub struct DevicePool {
     handle: PoolHandle,
@@ -28,7 +34,12 @@ impl DevicePool {
         let properties = PoolProperties::on(context.device);
         // SAFETY: the call only writes `handle`.
         context.enter(|driver| unsafe { driver.create_pool(&mut handle, &properties) }).ok()?;
-        Some(Self { handle, stream, context: context.clone() })
+        let pool = Self { handle, stream, context: context.clone() };
+        // SAFETY: the handle is valid, and the attribute's value is a `u64`.
+        let keep_all = |driver: &Libcuda| unsafe {
+            driver.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, &u64::MAX)
+        };
+        context.enter(keep_all).ok().map(|()| pool)
     }
 
     /// The address of memory that any stream may use.
@@ -50,8 +61,29 @@ impl DevicePool {
         self.context.release(|driver| unsafe {
             driver.free_in_pool(address, self.stream.handle())?;
             self.stream.wait()?;
-            driver.trim_pool(self.handle, 0)
+            self.trim(driver)
         });
+    }
+
+    /// Gives back all that is not in use.
+    fn trim(&self, driver: &Libcuda) -> Result<()> {
+        // A driver that cannot say what the pool holds gives it all back at once.
+        let reserved = || {
+            let mut bytes = 0;
+            // SAFETY: the handle is valid as long as `self`, and the attribute's value is a `u64`.
+            unsafe { driver.pool_attribute(self.handle, PoolAttribute::Reserved, &mut bytes) }
+                .map_or(0, |()| bytes)
+        };
+        // SAFETY: the handle is valid as long as `self`, and memory in use stays.
+        let trim_to = |bytes: u64| unsafe { driver.trim_pool(self.handle, bytes as usize) };
+        while let Some(goal) = reserved().checked_sub(STEP) {
+            trim_to(goal)?;
+            if reserved() > goal + STEP / 2 {
+                break;
+            }
+            std::thread::sleep(PAUSE);
+        }
+        trim_to(0)
     }
 }
 

@@ -145,6 +145,16 @@ impl MemoryOperation {
     pub const BARRIER: Self = Self([6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
 }
 
+/// The attributes of a pool that are 64-bit counts of bytes.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum PoolAttribute {
+    /// A wait for a stream gives back what the pool holds beyond this.
+    ReleaseThreshold = 4,
+    /// What the pool holds, in use or not.
+    Reserved = 5,
+}
+
 /// `CUmemPoolProps`: the kinds of allocation, handle and location, the location's number, and the rest.
 #[repr(C)]
 pub struct PoolProperties([i32; 4], [usize; 9]);

@@ -4,8 +4,8 @@ use super::scene::{MIB, Scene, copy_whole, scaled, timed};
 use crate::Memory::{self, Device, Pageable, Pinned};
 use crate::harness::experiments::ends::Ends;
 use crate::harness::runner::Entry;
-use crate::{Buffer, Error, Ferry, Result};
-use futures_lite::future::block_on;
+use crate::{Buffer, Ferry, Result};
+use futures_lite::future::{BoxedLocal, block_on, ready, zip};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -80,7 +80,7 @@ fn on_threads(jobs: impl IntoIterator<Item = impl FnOnce() -> Result<()> + Send>
     })
 }
 
-/// `tasks` tasks that await 16 GiB of uploads between them, which takes about 300 ms.
+/// `tasks` tasks on one thread, which start and await 16 GiB of uploads between them. That takes about 300 ms.
 fn awaiting(ferry: &Ferry, tasks: usize) -> Result<Scene> {
     const UPLOADS: usize = 64;
     let each = scaled(ferry, 256 * MIB);
@@ -88,15 +88,25 @@ fn awaiting(ferry: &Ferry, tasks: usize) -> Result<Scene> {
     (1..tasks).try_for_each(|_| ferry.device::<u8>(&[each]).map(|dst| spare.push(dst)))?;
     let src = Arc::new(ferry.pinned_from(&ends.src)?);
     let scene = Scene::new(ends, UPLOADS * each, move |Ends { ferry, dst, .. }, _| {
-        let task = |dst: &mut Buffer<u8>| {
+        let start = |dst: &mut Buffer<u8>| {
             let owned = (src.clone(), std::mem::replace(dst, Vec::new().into()));
-            let pending = ferry.start(owned, |queue, (src, dst)| {
+            ferry.start(owned, |queue, (src, dst)| {
                 let dst = queue.lend(dst.view_mut());
                 (0..UPLOADS / tasks).try_for_each(|_| queue.copy(&**src, dst))
-            });
-            block_on(pending).map(|owned| *dst = owned.1).map_err(Error::from)
+            })
         };
-        timed(|| on_threads(spare.iter_mut().chain([dst]).map(|dst| || task(dst))))
+        timed(|| {
+            let mut all: BoxedLocal<Result<Vec<_>>> = Box::pin(ready(Ok(Vec::new())));
+            for pending in spare.iter_mut().chain([&mut *dst]).map(start) {
+                all = Box::pin(async {
+                    let (earlier, own) = zip(all, pending).await;
+                    Ok(earlier?.into_iter().chain([own?.1]).collect())
+                });
+            }
+            spare = block_on(all)?;
+            *dst = spare.pop().expect("there is a task");
+            Ok(())
+        })
     });
     Ok(scene.counting_cores())
 }

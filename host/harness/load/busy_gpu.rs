@@ -94,10 +94,10 @@ impl StridedCopy {
 }
 
 /// A strided copy that starts while one kernel holds the device.
-fn behind_a_kernel(ferry: &Ferry, kernel: Kernels, memory: [Memory; 2], bytes: usize) -> Result<Scene> {
+fn behind_a_kernel(ferry: &Ferry, memory: [Memory; 2], bytes: usize) -> Result<Scene> {
     let ((copy, ends), lab) = (StridedCopy::new(ferry, memory, Device, bytes, 4)?, Lab::new(ferry)?);
     Ok(Scene::new(ends, bytes, move |ends, method| {
-        kernel.beside(&lab, &ends.ferry.clone(), || copy.timed(ends, method.options))
+        Kernels::ONE_LONG.beside(&lab, &ends.ferry.clone(), || copy.timed(ends, method.options))
     }))
 }
 
@@ -113,7 +113,7 @@ fn device_from(ferry: &Ferry) -> Result<Scene> {
     ))
 }
 
-/// An upload of 1 MiB, just after more memory was dropped than the cache keeps.
+/// The slowest of 64 uploads of 1 MiB, just after more memory was dropped than the cache keeps.
 fn after_a_drop(ferry: &Ferry, memory: Memory, bytes: usize) -> Result<Scene> {
     let lab = Lab::new(ferry)?;
     Ok(Scene::new(Ends::whole(ferry, [Pinned, Device], MIB)?, MIB, move |ends, method| {
@@ -121,9 +121,8 @@ fn after_a_drop(ferry: &Ferry, memory: Memory, bytes: usize) -> Result<Scene> {
         let large = ferry.buffer::<u8>(memory, &[scaled(&ferry, bytes)])?;
         Kernels::ONE_LONG.beside(&lab, &ferry, || {
             drop(large);
-            // The thread that frees it has begun by then.
-            std::thread::sleep(Duration::from_micros(200));
-            copy_whole(ends, method)
+            let uploads = (0..64).map(|_| copy_whole(ends, method)).collect::<Result<Vec<_>>>()?;
+            Ok(uploads.into_iter().max_by_key(|upload| upload.wall).expect("there are some"))
         })
     }))
 }
@@ -148,21 +147,18 @@ fn behind_uploads(ferry: &Ferry, count: usize, theirs: Memory, ours: Memory, byt
 pub fn entries() -> Vec<Entry> {
     const SMALL: usize = 256 << 10;
     let routes = &["auto", "dma", "kernel"];
-    // Shorter than the others, because every call waits for all of it.
-    let brief = Kernels { each: Duration::from_millis(50), ..Kernels::ONE_LONG };
     vec![
         Scene::entry("gathers", routes, |ferry| gathers(ferry, 1, false)),
         Scene::entry("gathers-queued", routes, |ferry| gathers(ferry, 1, true)),
         Scene::entry("gathers-short-blocks", routes, |ferry| gathers(ferry, 80, false)),
         Scene::entry("download-behind-kernel", &["quiet", "auto", "dma"], |ferry| {
-            behind_a_kernel(ferry, Kernels::ONE_LONG, [Device, Pinned], SMALL)
+            behind_a_kernel(ferry, [Device, Pinned], SMALL)
         }),
         Scene::entry("pageable-download-behind-kernel", &["quiet", "auto"], |ferry| {
-            behind_a_kernel(ferry, Kernels::ONE_LONG, [Device, Pageable], SMALL)
+            behind_a_kernel(ferry, [Device, Pageable], SMALL)
         }),
-        Scene::entry("staging-behind-kernel", &["staged"], move |ferry| {
-            behind_a_kernel(ferry, brief, [Pageable, Device], scaled(ferry, 64 * MIB))
-                .map(Scene::counting_cores)
+        Scene::entry("staging-behind-kernel", &["staged"], |ferry| {
+            behind_a_kernel(ferry, [Pageable, Device], scaled(ferry, 64 * MIB)).map(Scene::counting_cores)
         }),
         Scene::entry("device-from-behind-kernel", &["auto"], device_from),
         Scene::entry("upload-after-device-drop", &["auto"], |ferry| after_a_drop(ferry, Device, 600 * MIB)),

@@ -76,7 +76,7 @@ fn collect(Ends { ferry, dst, .. }: &mut Ends, parts: &mut [Buffer<u8>]) -> Resu
     ferry.copy_batch(&clearing, Route::Auto).map(drop)
 }
 
-/// 4,000 pieces of 2 KiB between 8,000 views: as a `batch` that is built already, or `prepared` and granted each.
+/// 4,000 pieces of 2 KiB between 8,000 views: the run of a `batch`, or of the `prepared` one with its grants.
 fn prepared(ferry: &Ferry) -> Result<Scene> {
     const LEN: usize = 2048;
     let ends = Ends::whole(ferry, [Pinned, Device], scaled(ferry, 4000) * LEN)?;
@@ -92,7 +92,8 @@ fn prepared(ferry: &Ferry) -> Result<Scene> {
             let mut prepared = ferry.prepare(&batch, method.options)?;
             drop(batch);
             let grants = sources.iter().map(|&src| Grant::from(src)).chain(parts.iter_mut().map(Grant::from));
-            timed(|| prepared.run(Vec::from_iter(grants)))?
+            let grants = Vec::from_iter(grants);
+            timed(|| prepared.run(&grants))?
         };
         collect(ends, &mut parts).map(|()| sample)
     }))

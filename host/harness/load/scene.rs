@@ -17,7 +17,7 @@ const MOST_SAMPLES: usize = 200;
 
 /// What one call took.
 pub struct Sample {
-    wall: Duration,
+    pub wall: Duration,
     processor: Option<Duration>,
 }
 
