@@ -176,25 +176,21 @@ impl<'a> Batch<'a> {
         self.loans.as_flattened().iter().copied().chain(others)
     }
 
+    /// The claims of the flat pieces whose view at this end is shared.
+    fn flat_claims(&self, end: usize) -> impl Iterator<Item = Claim> + Clone {
+        let is_shared = move |loans: &[(Loan, usize); 2]| loans[end].0 != Loan::Borrowed;
+        let ends_at = if self.loans.iter().any(is_shared) { &self.pieces.ends_at[..] } else { &[] };
+        (0..ends_at.len()).filter(move |&at| is_shared(&self.loans[ends_at[at] as usize])).map(move |at| {
+            let ((address, len, _), number) = (self.pieces.flat(at), self.other_uses.len() + 2 * at + end);
+            Claim::new(address[end]..address[end] + len, end == 1, number as u32)
+        })
+    }
+
     /// Refuses pieces that write what another uses. Only shared views can.
     fn check_conflicts(&self) -> Result<()> {
         let others = self.other_uses.iter().zip(0..).filter(|((used, _), _)| used.loan != Loan::Borrowed);
         let others = others.map(|((used, _), at)| Claim::new(used.reach.clone(), used.writes, at));
-        let flats = |end: usize| {
-            let is_shared = move |loans: &[(Loan, usize); 2]| loans[end].0 != Loan::Borrowed;
-            let count = if self.loans.iter().any(is_shared) { self.pieces.ends_at.len() } else { 0 };
-            (0..count).filter(move |&at| is_shared(&self.loans[self.pieces.ends_at[at] as usize])).map(
-                move |at| {
-                    let (address, len, _) = self.pieces.flat(at);
-                    Claim::new(
-                        address[end]..address[end] + len,
-                        end == 1,
-                        (self.other_uses.len() + 2 * at + end) as u32,
-                    )
-                },
-            )
-        };
-        let pair = find_conflict(others.chain(flats(0)).chain(flats(1)), self);
+        let pair = find_conflict(others.chain(self.flat_claims(0)).chain(self.flat_claims(1)), self);
         let pieces = pair.map(|pair| pair.map(|at| self.use_at(at as usize).1));
         pieces.map_or(Ok(()), |[writer, other]| Err(Error::BatchOverlap { writer, other }))
     }

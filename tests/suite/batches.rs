@@ -81,6 +81,14 @@ fn pieces_that_conflict_are_refused(ferry: &Ferry) -> Result<()> {
     batch.push(&ones, all.index(1, 2)?)?;
     batch.push(all.index(0, 1)?.slice(0, 2..3)?, all.index(0, 1)?.slice(0, 3..)?)?;
     assert_eq!(ferry.copy_batch(&batch, Route::Auto), Err(Error::BatchOverlap { writer: 1, other: 2 }));
+    // Contiguous pieces keep their numbers among empty and strided ones.
+    let (mut batch, part) = (ferry.batch(), |len| ones.view().slice(0, ..len));
+    batch.push(&ones, all.index(0, 0)?)?;
+    batch.push(part(0)?, all.index(0, 1)?.slice(0, ..0)?)?;
+    batch.push(part(2)?, all.index(1, 0)?.slice(0, 1..3)?)?;
+    batch.push(&ones, all.index(0, 3)?)?;
+    batch.push(all.index(0, 3)?.slice(0, 3..)?, all.index(0, 1)?.slice(0, 3..)?)?;
+    assert_eq!(ferry.copy_batch(&batch, Route::Auto), Err(Error::BatchOverlap { writer: 3, other: 4 }));
     assert_eq!(ferry.to_vec(all)?, [0; 16]);
     Ok(())
 }

@@ -46,9 +46,11 @@ impl DevicePool {
     pub fn allocate(&self, bytes: usize) -> Result<usize> {
         let mut address = 0;
         // SAFETY: both handles are valid as long as `self`, and the call only writes `address`.
-        self.context.enter(|driver| unsafe {
+        let allocated = self.context.enter(|driver| unsafe {
             driver.allocate_in_pool(&mut address, bytes, self.handle, self.stream.handle())
-        })?;
+        });
+        // The pool may have grown part of the way.
+        allocated.inspect_err(|_| self.context.release(|driver| self.trim(driver)))?;
         self.stream.wait().map(|()| address)
     }
 
