@@ -27,7 +27,6 @@ pub enum Pointee {
     Unknown,
     Device,
     /// Device memory of another device or context.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Foreign,
     /// Pinned host memory, whichever of its two addresses was asked about. `allocation` is the extent of
     /// all of it, in the addresses of one of the two sides.

@@ -82,10 +82,8 @@ pub struct LoadedModule {
 /// A kernel, in the form that each back end runs.
 pub struct Function {
     /// The driver's handle.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub handle: Option<NonZeroUsize>,
     /// Where each of the kernel's parameters starts in a launch's value.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub starts: Vec<usize>,
     /// Runs one thread on the CPU, given the address of that value.
     pub on_cpu: Box<dyn Fn(usize) + Send + Sync>,
