@@ -1,9 +1,10 @@
 //! Lists of independent copies.
 
-use super::choice::{Purpose, Recalled, or_frugally};
+use super::choice::{Recalled, or_frugally};
 use super::ferry::Ferry;
 use super::queue::Queue;
 use super::uses::Use;
+use crate::backend::device::ContextId;
 use crate::base::error::{Error, Result};
 use crate::base::terms::{Memory, Route};
 use crate::exec::label::{Label, Work};
@@ -11,6 +12,7 @@ use crate::layout::conflicts::{Arrays, Claim, find_conflict};
 use crate::layout::overlap;
 use crate::memory::describe::{Operand, Resource, is_flat};
 use crate::memory::operand::{Source, Target};
+use crate::memory::place::Place;
 use crate::memory::untyped::{Loan, UntypedView};
 use crate::memory::view::Shared;
 use crate::plan::batch::{BatchPlan, Ends, Pieces};
@@ -58,6 +60,7 @@ pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, any: impl FnOnce() ->
 /// ```
 pub struct Batch<'a> {
     ferry: Ferry,
+    context: ContextId,
     pieces: Pieces,
     /// For each of the flat pieces' `ends`, their loans, and the addresses of the first such piece.
     loans: Vec<[(Loan, usize); 2]>,
@@ -89,23 +92,28 @@ impl<'a> Batch<'a> {
 
     /// Adds a copy if it is contiguous, and a kernel can make it with no temporary.
     fn push_flat(&mut self, views @ [src, dst]: [&UntypedView; 2]) -> bool {
-        let (context, len) = (self.ferry.context(), src.layout.bytes());
+        let (context, len) = (self.context, src.layout.bytes());
         let ends =
             Ends { memory: [src.place.memory, dst.place.memory], shift: [src.place.shift, dst.place.shift] };
-        let (address, loans) = ([src.address(), dst.address()], [src.loan, dst.loan]);
+        let address = [src.address(), dst.address()];
         let fits = is_flat(&src.layout, &dst.layout)
             && len <= MAX_BYTES
             && views.iter().all(|view| view.place.is_mapped_in(context))
             && ends.memory.contains(&Memory::Device)
             && address[0].abs_diff(address[1]) >= len;
         if fits {
-            let is_same =
-                |at: usize| self.pieces.ends[at] == ends && self.loans[at].map(|end| end.0) == loans;
+            let is_same = |at: usize| {
+                let (known, [(src_loan, _), (dst_loan, _)]) = (&self.pieces.ends[at], &self.loans[at]);
+                let is_in = |place: &Place, end: usize| {
+                    (place.memory, place.shift) == (known.memory[end], known.shift[end])
+                };
+                is_in(&src.place, 0) && is_in(&dst.place, 1) && src.loan == *src_loan && dst.loan == *dst_loan
+            };
             let known = self.loans.len();
             let at = (known.saturating_sub(RECENT_ENDS)..known).rfind(|&at| is_same(at)).unwrap_or(known);
             if at == known {
                 self.pieces.ends.push(ends);
-                self.loans.push([(loans[0], address[0]), (loans[1], address[1])]);
+                self.loans.push([(src.loan, address[0]), (dst.loan, address[1])]);
             }
             self.pieces.flats.push(address, len as u32, ends);
             self.pieces.ends_at.push(at as u32);
@@ -160,7 +168,7 @@ impl<'a> Batch<'a> {
         let (address, len, Ends { memory, shift }) = self.pieces.flat(at);
         let (reach, loan) =
             (address[end]..address[end] + len, self.loans[self.pieces.ends_at[at] as usize][end].0);
-        let nature = (memory[end], shift[end], Some(self.ferry.context()));
+        let nature = (memory[end], shift[end], Some(self.context));
         let number = at + self.flats_before.partition_point(|&flats| flats <= at);
         (Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan }), number)
     }
@@ -206,18 +214,13 @@ impl<'a> Batch<'a> {
     }
 
     /// The same for a run that is about to start, with what `auto` has learnt, and the ticket to learn more.
-    fn choose(
-        &self,
-        ferry: &Ferry,
-        planner: &Planner,
-        purpose: Purpose,
-    ) -> Result<(BatchPlan<'_>, Label, Option<Ticket>)> {
+    fn choose(&self, ferry: &Ferry, planner: &Planner) -> Result<(BatchPlan<'_>, Label, Option<Ticket>)> {
         ferry.resources().process.check()?;
         let recalled = ferry.recall(planner, || self.pieces.kind());
         let (plan, label) = self.plan(ferry, &Recalled::correct(recalled, planner))?;
         let whole = plan.together.as_ref().filter(|_| plan.alone.is_empty());
         let ticket = recalled.zip(whole).and_then(|(recalled, &(_, micros))| {
-            ferry.ticket(recalled, Means::of(plan.route, false), micros, purpose == Purpose::Queued)
+            ferry.ticket(recalled, Means::of(plan.route, false), micros, planner.queued)
         });
         Ok((plan, label, ticket))
     }
@@ -247,6 +250,7 @@ impl Ferry {
         let (pieces, loans, other_uses, flats_before, owners) = Default::default();
         Batch {
             ferry: self.clone(),
+            context: self.context(),
             pieces,
             loans,
             other_uses,
@@ -266,7 +270,7 @@ impl Ferry {
         let planner = Planner::new(self.profile(), options.into());
         batch.loans().try_for_each(|(loan, address)| loan.check_not_lent(address))?;
         or_frugally(&planner, |planner| {
-            let (plan, label, ticket) = batch.choose(self, planner, Purpose::Blocking)?;
+            let (plan, label, ticket) = batch.choose(self, planner)?;
             // SAFETY: the batch borrows all that it names, and stays on this thread.
             unsafe { self.run_blocking(label, ticket, |builder| batch.lower(builder, plan)) }
                 .map(|()| label.route)
@@ -285,7 +289,7 @@ impl<'a> Queue<'a> {
         let planner = self.planner(options.into());
         batch.loans().try_for_each(|(loan, address)| self.accept(loan, address))?;
         or_frugally(&planner, |planner| {
-            let (plan, label, ticket) = batch.choose(self.ferry(), planner, Purpose::Queued)?;
+            let (plan, label, ticket) = batch.choose(self.ferry(), planner)?;
             // SAFETY: the batch borrowed all that it names for `'a`, and any loans are this queue's.
             unsafe { self.build_and_submit(label, ticket, |builder| batch.lower(builder, plan)) }
         })

@@ -15,13 +15,6 @@ const NEVER_DELAYED: usize = 4096;
 /// DMA that is predicted to be within this factor of a flat copy's time fills the link.
 const FILLS_THE_LINK: f64 = 1.3;
 
-/// What is done with a plan.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Blocking,
-    Queued,
-}
-
 /// What `auto` has learnt of one kind of copy.
 #[derive(Clone, Copy)]
 pub struct Recalled {
@@ -108,7 +101,6 @@ impl Ferry {
         plan: &mut Plan,
         planner: &Planner,
         request: &Request,
-        purpose: Purpose,
     ) -> Result<Option<Ticket>> {
         let (Planner { unhelped, .. }, Some(recalled)) = self.plan_now(plan, planner, request)? else {
             return Ok(None);
@@ -124,7 +116,7 @@ impl Ferry {
             && plan.route == Route::Dma
             && bytes >= profile.tuning.long_copy_bytes
             && plan.micros < FILLS_THE_LINK * cost::flat_dma(request.transfer.memory(), bytes, profile);
-        let needs_events = purpose == Purpose::Queued && on_a_stream;
+        let needs_events = planner.queued && on_a_stream;
         Ok((!fills_the_link)
             .then(|| self.ticket(recalled, plan.means(), plan.micros, needs_events))
             .flatten())

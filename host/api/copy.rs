@@ -1,6 +1,6 @@
 //! Blocking copies, and asking what one would do.
 
-use super::choice::{Purpose, or_frugally};
+use super::choice::or_frugally;
 use super::ferry::Ferry;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
@@ -138,7 +138,7 @@ impl Ferry {
             let Some(request) = described.as_ref().map_err(Error::clone)? else { return Ok(options.route) };
             or_frugally(&Planner::new(self.profile(), options), |planner| {
                 let mut plan = Plan::EMPTY;
-                let ticket = self.choose(&mut plan, planner, request, Purpose::Blocking)?;
+                let ticket = self.choose(&mut plan, planner, request)?;
                 let label = Label::copy(&request.transfer, plan.route);
                 match &plan.legs[..] {
                     // The resident kernel has its own stream, and a timeline would add a tenth to its time.

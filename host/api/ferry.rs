@@ -47,7 +47,6 @@ impl Ferry {
         &self.0.engine.resources
     }
 
-    #[inline]
     pub(super) fn context(&self) -> ContextId {
         self.resources().backend.context()
     }

@@ -39,6 +39,8 @@ grants!(View<'a, T> = false, &'a Buffer<T> = false, ViewMut<'a, T> = true, Share
 
 /// Searching this many grants one by one is quicker than sorting them.
 const FEW_GRANTS: usize = 16;
+/// So is searching any number of them this often.
+const FEW_SEARCHES: usize = 4;
 
 /// The first use that no grant covers.
 fn first_uncovered<'a>(uses: &'a [Use], grants: &[Grant<'_>]) -> Option<&'a Use> {
@@ -54,12 +56,13 @@ fn first_uncovered<'a>(uses: &'a [Use], grants: &[Grant<'_>]) -> Option<&'a Use>
         sorted
     });
     // Grants mostly come in the order of the pieces, so each search starts at the last reader's or writer's.
-    let mut last = [0; 2];
+    let (mut last, mut searches) = ([0; 2], 0);
     uses.iter().find(|used| {
         let (last, covers) =
             (&mut last[usize::from(used.writes)], |&number: &usize| grants[number].0.covers(used));
         let found = (*last..grants.len()).take(3).find(covers).or_else(|| {
-            if grants.len() <= FEW_GRANTS {
+            searches += 1;
+            if grants.len() <= FEW_GRANTS || searches <= FEW_SEARCHES {
                 return (0..grants.len()).find(covers);
             }
             let earlier = &sorted[..sorted.partition_point(|grant| grant.0 <= used.reach.start)];

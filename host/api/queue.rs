@@ -1,6 +1,6 @@
 //! Queues: copies and kernels that run in order while the caller goes on.
 
-use super::choice::{Purpose, or_frugally};
+use super::choice::or_frugally;
 use super::ferry::Ferry;
 use super::scope::{Holder, ScopeState, unique};
 use crate::backend::device::Priority;
@@ -275,7 +275,7 @@ impl<'a> Queue<'a> {
             let Some(request) = self.ferry.describe(operands)? else { return Ok(planner.options.route) };
             or_frugally(&planner, |planner| {
                 let mut plan = Plan::EMPTY;
-                let ticket = self.ferry.choose(&mut plan, planner, &request, Purpose::Queued)?;
+                let ticket = self.ferry.choose(&mut plan, planner, &request)?;
                 self.build_and_submit(Label::copy(&request.transfer, plan.route), ticket, |builder| {
                     operands
                         .iter()
@@ -289,7 +289,7 @@ impl<'a> Queue<'a> {
 
     pub(super) fn planner(&self, options: Options) -> Planner<'_> {
         let in_stream = self.executor().timeline.stream_use == StreamUse::Visited;
-        Planner { in_stream, ..Planner::new(self.ferry.profile(), options) }
+        Planner { in_stream, queued: true, ..Planner::new(self.ferry.profile(), options) }
     }
 
     /// # Safety

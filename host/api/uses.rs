@@ -44,6 +44,7 @@ impl Use {
     }
 
     /// Whether permission for this allows `other`: it has no gaps and contains that, or is the same bytes.
+    #[inline]
     pub fn covers(&self, other: &Self) -> bool {
         let is_inside = self.reach.start <= other.reach.start && other.reach.end <= self.reach.end;
         is_inside

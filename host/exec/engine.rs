@@ -3,7 +3,7 @@
 use super::learning::Learning;
 use super::resident::Resident;
 use super::resources::Resources;
-use super::rings::StagingRings;
+use super::rings::{Demand, StagingRings};
 use super::{cpu, staging};
 use crate::backend::op::{Dma, Op};
 use crate::base::error::Result;
@@ -61,7 +61,12 @@ impl Engine {
             match &step.way {
                 HostWay::Cpu => cpu::run(&resources.crew, &transfer, &resources.profile.tuning),
                 HostWay::Staged(plan) => {
-                    let (asked, lease) = (Instant::now(), self.rings.lease(resources, transfer.bytes())?);
+                    // A kernel may wait for a multiprocessor, and then leaves the link idle.
+                    let bytes = transfer.bytes();
+                    let fills = (bytes >= resources.profile.tuning.filling_bytes && !plan.by_kernel)
+                        .then_some(plan.host);
+                    let (asked, lease) =
+                        (Instant::now(), self.rings.lease(resources, Demand { bytes, fills })?);
                     waited = asked.elapsed();
                     staging::run(resources, lease.ring(), &transfer, plan)?;
                 }

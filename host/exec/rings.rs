@@ -2,6 +2,7 @@
 
 use super::resources::Resources;
 use crate::base::error::Result;
+use crate::layout::side::End;
 use crate::memory::pool::Block;
 use parking_lot::{Condvar, Mutex};
 use std::collections::VecDeque;
@@ -35,23 +36,37 @@ impl StagingRing {
     }
 }
 
+/// What a transfer asks of the machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Demand {
+    pub bytes: usize,
+    /// Its host end, if it takes all that the link or the cores have in that direction. Two such at once would
+    /// only take the cache and the threads from each other.
+    pub fills: Option<End>,
+}
+
 #[derive(Default)]
 struct Stock {
     idle: Vec<StagingRing>,
     /// The rings that exist, not counting spare ones.
     made: usize,
-    /// The bytes of each transfer that has a ring.
-    running: Vec<usize>,
-    /// The number and bytes of each transfer that waits for one, in the order of their arrival.
-    waiting: VecDeque<(u64, usize)>,
+    /// The transfers that have a ring.
+    running: Vec<Demand>,
+    /// Those that wait for one, with their numbers, in the order of their arrival.
+    waiting: VecDeque<(u64, Demand)>,
     arrivals: u64,
 }
 
 impl Stock {
-    /// Whether fewer than `most` transfers are ahead of a waiting one, of those that it does not overtake.
-    fn admits(&self, number: u64, bytes: usize, most: usize) -> bool {
+    /// Whether fewer than `most` transfers are ahead of a waiting one, of those that it does not overtake, and
+    /// none fills its direction if it would too. All that fill one direction share a ring, so they count once.
+    fn admits(&self, number: u64, Demand { bytes, fills }: Demand, most: usize) -> bool {
         let earlier = self.waiting.iter().take_while(|other| other.0 != number).map(|other| &other.1);
-        self.running.iter().chain(earlier).filter(|&other| other / OVERTAKING < bytes).count() < most
+        let ahead = self.running.iter().chain(earlier).filter(|other| other.bytes / OVERTAKING < bytes);
+        let is_filled = |end: End| ahead.clone().any(|other| other.fills == Some(end));
+        let rings = ahead.clone().filter(|other| other.fills.is_none()).count()
+            + End::BOTH.into_iter().filter(|&end| is_filled(end)).count();
+        rings < most && !fills.is_some_and(is_filled)
     }
 }
 
@@ -73,19 +88,19 @@ impl StagingRings {
         Ok(())
     }
 
-    /// A ring for a transfer of `bytes`, once it is that one's turn.
-    pub fn lease(&self, resources: &Resources, bytes: usize) -> Result<Lease<'_>> {
+    /// A ring for a transfer, once it is that one's turn.
+    pub fn lease(&self, resources: &Resources, demand: Demand) -> Result<Lease<'_>> {
         let (mut stock, most) = (self.stock.lock(), resources.profile.tuning.staging_rings);
         let number = stock.arrivals;
         stock.arrivals += 1;
-        stock.waiting.push_back((number, bytes));
+        stock.waiting.push_back((number, demand));
         let ring = loop {
             let is_spare = stock.made >= most;
             let make = |stock: &mut Stock| {
                 StagingRing::new(resources, is_spare).inspect(|_| stock.made += usize::from(!is_spare))
             };
             match stock
-                .admits(number, bytes, most)
+                .admits(number, demand, most)
                 .then(|| stock.idle.pop().map_or_else(|| make(&mut stock), Ok))
             {
                 Some(ring) if ring.is_ok() || stock.running.is_empty() => break ring,
@@ -94,8 +109,8 @@ impl StagingRings {
         };
         stock.waiting.retain(|other| other.0 != number);
         let ring = ring.inspect_err(|_| _ = self.returned.notify_all())?;
-        stock.running.push(bytes);
-        Ok(Lease { rings: self, ring: Some(ring), bytes })
+        stock.running.push(demand);
+        Ok(Lease { rings: self, ring: Some(ring), demand })
     }
 
     /// Frees the rings that are not in use.
@@ -109,7 +124,7 @@ pub struct Lease<'a> {
     rings: &'a StagingRings,
     /// `None` only during `drop`.
     ring: Option<StagingRing>,
-    bytes: usize,
+    demand: Demand,
 }
 
 impl Lease<'_> {
@@ -122,9 +137,24 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let mut stock = self.rings.stock.lock();
         let at =
-            stock.running.iter().position(|&bytes| bytes == self.bytes).expect("the transfer is running");
+            stock.running.iter().position(|&other| other == self.demand).expect("the transfer is running");
         stock.running.swap_remove(at);
         stock.idle.extend(self.ring.take().filter(|ring| !ring.is_spare));
         self.rings.returned.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_uploads_take_turns_and_let_others_pass() {
+        let [up, down, short] = [(64, Some(End::Src)), (64, Some(End::Dst)), (4, Some(End::Src))]
+            .map(|(mib, fills)| Demand { bytes: mib << 20, fills });
+        let waiting = (0..).zip([up, up, down, down, short, Demand { fills: None, ..up }]).collect();
+        let stock = Stock { running: vec![up], waiting, ..Stock::default() };
+        let admitted = stock.waiting.iter().map(|&(number, demand)| stock.admits(number, demand, 2));
+        assert_eq!(Vec::from_iter(admitted), [false, false, true, false, true, false]);
     }
 }

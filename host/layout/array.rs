@@ -195,7 +195,11 @@ impl Layout {
         if start > end || end > extent {
             return Err(Error::Range { axis, start, end, extent });
         }
-        let moved = if start == end || self.is_empty() { 0 } else { start as isize * self.strides[axis] };
+        let moved = if start == end || self.rank > 1 && self.is_empty() {
+            0
+        } else {
+            start as isize * self.strides[axis]
+        };
         Ok(Cut { axis, extent: end - start, offset: self.offset.wrapping_add_signed(moved) })
     }
 

@@ -103,8 +103,11 @@ impl Operand {
 }
 
 /// Whether two layouts have one shape, which is not empty, and no gaps.
-#[inline]
+#[inline(always)]
 pub fn is_flat(src: &Layout, dst: &Layout) -> bool {
+    if let (&[len @ (2..)], &[same]) = (src.shape(), dst.shape()) {
+        return len == same && [src, dst].iter().all(|layout| layout.strides()[0] == layout.elem() as isize);
+    }
     src.shape().iter().eq(dst.shape()) && !src.is_empty() && src.is_contiguous() && dst.is_contiguous()
 }
 

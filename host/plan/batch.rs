@@ -25,7 +25,7 @@ const FEW_RUNS: usize = 8;
 const LONG_RUN: usize = 512;
 
 /// The kind of memory at each end of some flat pieces, and what to add to their addresses for the device's.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Ends {
     pub memory: [Memory; 2],
     pub shift: [usize; 2],
@@ -46,7 +46,11 @@ impl Flats<'_> {
         let (count, bytes) = &mut self.totals[lead as usize];
         (*count, *bytes) = (*count + 1, *bytes + len as usize);
         let [src, dst] = [address[0].wrapping_add(shift[0]), address[1].wrapping_add(shift[1])];
-        self.list.to_mut().push(Flat { src, dst, len, lead });
+        match &mut self.list {
+            // `to_mut` is a call, which would show in a large batch's time.
+            Cow::Owned(list) => list.push(Flat { src, dst, len, lead }),
+            borrowed => borrowed.to_mut().push(Flat { src, dst, len, lead }),
+        }
     }
 }
 

@@ -46,9 +46,20 @@ pub fn by_dma(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> f64 {
     // The batch call prepares every piece before the first moves; single calls overlap the moving.
     costs.latency_us
         + match shape.batched && profile.machine.batch_copies {
-            true => moving + tuning.batch_call_us + more_calls * costs.piece_us,
+            true => moving + preparing(transfer, shape, profile),
             false => moving.max(more_calls * tuning.call_us),
         }
+}
+
+/// What the driver's batch call adds to the time of the bytes, if the transfer takes that.
+pub fn preparing(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> f64 {
+    match shape.batched && profile.machine.batch_copies {
+        true => {
+            profile.tuning.batch_call_us
+                + (shape.calls - 1) as f64 * profile.dma.of(transfer.memory()).piece_us
+        }
+        false => 0.0,
+    }
 }
 
 /// The time that a copy engine takes over a strided transfer whose bytes alone would take `flat`.

@@ -107,6 +107,13 @@ impl Plan {
         Means::of(self.route, self.route == Route::Staged && self.legs.iter().any(Leg::launches))
     }
 
+    /// Its share of the time of a queue of such copies, where the driver prepares one while the last moves.
+    pub fn micros_in_a_row(&self, profile: &Profile) -> f64 {
+        let [Leg { transfer, method: Method::Dma(shape) }] = &self.legs[..] else { return self.micros };
+        // The caller's work and the engine's overlap, which at best halves their sum.
+        (self.micros - cost::preparing(transfer, shape, profile)).max(self.micros / 2.0)
+    }
+
     /// How it shares its work among CPU threads, if it is one staged leg.
     pub fn staging(&self) -> Option<&Staging> {
         if let [Leg { method: Method::Staged(staging), .. }] = &self.legs[..] { Some(staging) } else { None }

@@ -62,6 +62,10 @@ impl Slowdowns {
     pub fn of(&self, means: Means) -> f64 {
         self.0[means as usize].into()
     }
+
+    pub fn is_slow(&self, means: Means) -> bool {
+        self.of(means) > SLOW
+    }
 }
 
 /// Copies that are alike enough to share their lessons.
@@ -184,11 +188,10 @@ impl Lessons {
     pub fn learn(&mut self, ticket: &Ticket, took: Duration, now: Instant) {
         let lesson = self.lesson(ticket, now);
         let ratio = took.as_secs_f64() * 1e6 / ticket.predicted.max(1.0);
-        let has_recovered = ratio * SLOW < f64::from(lesson.slowdown()) || ratio <= SLOW;
         lesson.ratios = [lesson.ratios[1], lesson.ratios[2], ratio as f32];
         if !lesson.is_slow() {
             lesson.patience = (lesson.patience / 2).max(PATIENCE[0]);
-        } else if has_recovered {
+        } else if ratio <= SLOW {
             // One more such copy clears it.
             lesson.next_trial = now;
         } else {

@@ -28,6 +28,8 @@ pub struct Planner<'a> {
     /// The plan is for a stream of the caller's, which no thread of ours watches. A leg that does not fit
     /// in a stream would make the caller wait.
     pub in_stream: bool,
+    /// The plan is for a queue of any kind.
+    pub queued: bool,
     /// What copies of this kind have shown of each means.
     pub slowdowns: Slowdowns,
     /// The helper threads are asleep, and would come too late for this copy.
@@ -42,6 +44,7 @@ impl<'a> Planner<'a> {
             profile,
             options,
             in_stream: false,
+            queued: false,
             slowdowns: Slowdowns::NONE,
             unhelped: false,
             frugal: false,
@@ -73,12 +76,12 @@ impl<'a> Planner<'a> {
             let handicap = self.options.goal.handicap(Means::of(route, false), &self.profile.tuning);
             handicap * cost::floor(route, memory, bytes, self.profile)
         };
+        // Queued DMA hides its preparation, but keeps the caller busy. That is worth it only if kernels are slow.
+        let in_a_row = self.queued && self.slowdowns.is_slow(Means::Kernel);
         // A plan that holds the caller up ranks after every plan that does not.
         let rank = |plan: &Plan| {
-            (
-                self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream),
-                self.score(plan.means(), plan.micros),
-            )
+            let micros = if in_a_row { plan.micros_in_a_row(self.profile) } else { plan.micros };
+            (self.in_stream && !plan.legs.iter().all(Leg::fits_in_a_stream), self.score(plan.means(), micros))
         };
         let (mut to_beat, mut refusal) = (None, Refusal::NotCapturable);
         for route in CANDIDATES {

@@ -211,6 +211,8 @@ tuning! {
     smallest_part: usize = 16 * KIB, Fitted, KIB..=MIB;
     /// The most threads for one segment.
     most_parts: usize = 16, Fitted, 1..=64;
+    /// Staged transfers of this many bytes go one at a time in each direction.
+    filling_bytes: usize = 32 * MIB, Reasoned, 1..=1024 * MIB;
     /// With this many helpers at work, the calling thread only feeds the driver.
     enough_helpers: usize = 4, Fitted, 1..=64;
     /// Microseconds between that thread's questions to the driver, whose lock other threads need too.

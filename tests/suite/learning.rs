@@ -4,7 +4,11 @@ use crate::common::{Gate, eventually};
 use cuferry::{Buffer, Config, Ferry, Profile, Result, Route, Simulation};
 use std::time::Duration;
 
-crate::tests!(a_busy_device_moves_the_choice_and_it_moves_back, without_learning_the_choice_stays);
+crate::tests!(
+    queued_gathers_fall_back_on_dma_and_blocking_ones_on_staging,
+    a_busy_device_moves_the_choice_and_it_moves_back,
+    without_learning_the_choice_stays
+);
 crate::on_the_gpu!(auto_stops_waiting_for_a_multiprocessor);
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +71,25 @@ fn a_busy_device_moves_the_choice_and_it_moves_back() -> Result<()> {
         simulation.delay_launches(Duration::ZERO);
         eventually(|| (0..5).all(|_| column.copy(call) == Ok(Route::Kernel)));
     }
+    Ok(())
+}
+
+fn queued_gathers_fall_back_on_dma_and_blocking_ones_on_staging() -> Result<()> {
+    let (mut simulation, mut profile) = (Simulation::default(), Profile::default());
+    simulation.teaches = true;
+    // The driver takes about as long to prepare the pages as they take to move.
+    (profile.kernel.up.latency_us, profile.dma.up.latency_us, profile.dma.up.piece_us) =
+        (100e3, 110e3, 1900.0);
+    let ferry = Config { profile: Some(profile), ..Config::default() }.simulate(simulation.clone());
+    simulation.delay_launches(Duration::from_millis(300));
+    let (table, mut dst) = (ferry.pinned::<u8>(&[64, 4096])?, ferry.device::<u8>(&[64, 4096])?);
+    let order = Vec::from_iter((0..64u32).map(|page| page * 5 % 64));
+    let mut gather = |queued| match queued {
+        true => ferry.scope(|queue| queue.copy_with(table.view().rows(&order), &mut dst, Route::Auto)),
+        false => ferry.copy_with(table.view().rows(&order), &mut dst, Route::Auto),
+    };
+    let routes = [true, true, true, false].map(&mut gather);
+    assert_eq!(routes, [Route::Kernel, Route::Kernel, Route::Dma, Route::Staged].map(Ok));
     Ok(())
 }
 

@@ -6,8 +6,7 @@ use cuferry::harness::Lab;
 use cuferry::{Buffer, Config, Error, Ferry, Goal, Priority, Result, Route, View};
 use futures_lite::future::{self, block_on};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 crate::on_each_backend!(
     quiet_copies_and_new_buffers_need_no_multiprocessor,
@@ -20,7 +19,6 @@ crate::on_each_backend!(
     ferries_share_their_threads,
     a_process_can_end_with_dropped_work_in_flight,
     long_copies_are_cut_and_arrive_whole,
-    sixteen_tasks_beside_a_kernel_keep_their_bytes_and_memory,
 );
 crate::on_the_gpu!(a_small_copy_overtakes_large_ones, priority_decides_who_gets_a_multiprocessor);
 crate::tests!(a_surplus_of_pinned_memory_is_bounded_and_goes_in_a_lull);
@@ -270,86 +268,5 @@ fn a_small_copy_overtakes_large_ones(ferry: &Ferry) -> Result<()> {
             Ok(())
         })?;
     }
-    Ok(())
-}
-
-/// One task's round: up from one kind of memory and down into another, in a layout of chance.
-async fn round_trip(ferry: &Ferry, rng: &mut fastrand::Rng, bytes: &[u8], most: usize) -> Result<usize> {
-    // Few sizes, so that the pools soon hold all that is needed.
-    let (rows, run, step) = (most >> rng.u32(10..16), [64, 1024][rng.usize(..2)], rng.usize(1..3));
-    let (shape, start) = ([rows, step * run], rng.usize(..1000));
-    let [from, to] = [(); 2].map(|()| [Pinned, Pageable][rng.usize(..2)]);
-    let bytes = &bytes[start..start + rows * step * run];
-    let mut order = Vec::from_iter(0..rows as u32);
-    rng.shuffle(&mut order);
-    let buffers =
-        (ferry.buffer_from(from, bytes)?.reshape(&shape)?, order, ferry.device::<u8>(&[rows, run])?);
-    let upload = ferry.start(buffers, |queue, (src, order, device)| {
-        queue.copy(src.view().slice(1, ..run)?.rows(&*order), device)
-    });
-    if rng.u8(..20) == 0 {
-        // As a timeout would.
-        drop(upload);
-        return Ok(0);
-    }
-    let (_, order, device) = upload.await?;
-    let buffers = (device, ferry.buffer::<u8>(to, &[rows, run])?);
-    let (_, back) =
-        ferry.start(buffers, |queue, (device, back)| queue.copy(device.view().flip(0)?, back)).await?;
-    let expected = order.iter().rev().map(|&row| &bytes[row as usize * step * run..][..run]);
-    assert!(back.as_slice()?.chunks(run).eq(expected), "{shape:?} from {from} to {to}");
-    Ok(2 * rows * run)
-}
-
-/// `CUFERRY_SOAK_SECONDS` makes it last longer than its one second.
-fn sixteen_tasks_beside_a_kernel_keep_their_bytes_and_memory(ferry: &Ferry) -> Result<()> {
-    let lasting =
-        Duration::from_secs(std::env::var("CUFERRY_SOAK_SECONDS").map_or(1, |text| text.parse().unwrap()));
-    let most = if ferry.info().is_gpu { 8 * MIB } else { MIB / 8 };
-    let (bytes, lab, never, stop, moved) = (
-        pattern(2 * most + 1000),
-        Lab::new(ferry)?,
-        ferry.flag()?,
-        AtomicBool::new(false),
-        AtomicUsize::new(0),
-    );
-    let task = |seed| {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        while !stop.load(Relaxed) {
-            moved.fetch_add(block_on(round_trip(ferry, &mut rng, &bytes, most))?, Relaxed);
-        }
-        Ok(())
-    };
-    let mut peaks = [[0; 3]; 4];
-    std::thread::scope(|threads| {
-        let (tasks, start): (Vec<_>, _) =
-            ((0..16).map(|seed| threads.spawn(move || task(seed))).collect(), Instant::now());
-        let mut computed = Ok(());
-        while let Some(peak) = peaks
-            .get_mut((4.0 * start.elapsed().div_duration_f64(lasting)) as usize)
-            .filter(|_| computed.is_ok())
-        {
-            computed = ferry.scope(|queue| {
-                (0..8).try_for_each(|_| lab.occupy(queue, &never, Duration::from_micros(1600), 4))
-            });
-            let now = [ferry.usage(Device).held, ferry.usage(Pinned).held, process_status("VmRSS") << 10];
-            *peak = [0, 1, 2].map(|kind| peak[kind].max(now[kind] / MIB));
-        }
-        stop.store(true, Relaxed);
-        tasks.into_iter().try_for_each(|task| task.join().unwrap()).and(computed)
-    })?;
-    let moved = moved.into_inner();
-    if lasting.as_secs() > 1 {
-        println!(
-            "{} MiB moved; MiB of device, pinned and resident memory in each quarter: {peaks:?}",
-            moved / MIB
-        );
-        assert!((0..3).all(|kind| peaks[3][kind] <= peaks[1][kind] + peaks[1][kind] / 4 + 32));
-    }
-    assert!(moved > 0);
-    eventually(|| {
-        ferry.trim();
-        [Device, Pinned].map(|memory| ferry.usage(memory).held) == [0, 512]
-    });
     Ok(())
 }

@@ -23,6 +23,7 @@ mod properties;
 mod queues;
 mod scarcity;
 mod signals;
+mod soak;
 mod starter;
 mod threads;
 mod user_code;
