@@ -14,7 +14,7 @@ const SLOW: f64 = 1.5;
 /// A kernel that takes this many times its prediction has waited for a multiprocessor, as any other would.
 const SHUT_OUT: f32 = 8.0;
 /// A slow means waits for its next trial for this many times as long as its last copy took. The wait grows
-/// from the first value to the second, so that noise is soon forgotten and trials cost under 2%.
+/// from the first value to the second, so that noise is soon forgotten and trials cost a few percent at most.
 const PATIENCE: [u32; 2] = [4, 64];
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Timing a queued copy costs two events, so only this many of a kind are timed in each period.
@@ -112,6 +112,8 @@ struct Lesson {
     patience: u32,
     wait: Duration,
     next_trial: Instant,
+    /// The next copy of this means will follow a wait, and so find the helper threads asleep.
+    is_cold: bool,
     /// When the current period began, and the queued copies that have been timed in it.
     period: (Instant, u8),
 }
@@ -123,6 +125,7 @@ impl Lesson {
             patience: PATIENCE[0],
             wait: Duration::ZERO,
             next_trial: now,
+            is_cold: false,
             period: (now, 0),
         }
     }
@@ -187,14 +190,20 @@ impl Lessons {
     /// Learns from a copy that `took` this long.
     pub fn learn(&mut self, ticket: &Ticket, took: Duration, now: Instant) {
         let lesson = self.lesson(ticket, now);
+        let is_staged = matches!(ticket.means, Means::StagedByDma | Means::StagedByKernel);
         let ratio = took.as_secs_f64() * 1e6 / ticket.predicted.max(1.0);
+        if std::mem::take(&mut lesson.is_cold) && ratio > SLOW {
+            // That copy only woke the threads. The next shows what a run of them would take.
+            return lesson.next_trial = now;
+        }
         lesson.ratios = [lesson.ratios[1], lesson.ratios[2], ratio as f32];
         if !lesson.is_slow() {
             lesson.patience = (lesson.patience / 2).max(PATIENCE[0]);
-        } else if ratio <= SLOW {
-            // One more such copy clears it.
+        } else if ratio <= SLOW || is_staged && ratio * SLOW < f64::from(lesson.slowdown()) {
+            // One more such copy clears it, or brings it down to this.
             lesson.next_trial = now;
         } else {
+            lesson.is_cold = is_staged;
             lesson.wait = (took * lesson.patience).min(LONGEST_WAIT);
             (lesson.next_trial, lesson.patience) =
                 (now + lesson.wait, (4 * lesson.patience).min(PATIENCE[1]));
@@ -275,6 +284,27 @@ mod tests {
             let [_, slowdowns] = machine.lessons.recall(kind, || machine.now);
             let others = [Means::Pack, Means::StagedByKernel, Means::StagedByDma];
             assert_eq!(others.map(|means| slowdowns.of(means).round()), [expected, expected, 1.0]);
+        }
+    }
+
+    #[test]
+    fn staging_comes_back_although_each_trial_finds_its_threads_asleep() {
+        // Staging is predicted to take 500 us, and a kernel always takes 1,200.
+        for warm_us in [520, 850] {
+            let Machine { mut lessons, mut now } = Machine::new();
+            let kind = Kind::of_batch([Memory::Pinned, Memory::Device], 16 << 20, 512);
+            let (ticket, mut in_a_row) = (Ticket { kind, means: Means::StagedByDma, predicted: 500.0 }, 0);
+            (0..3).for_each(|_| lessons.learn(&ticket, Duration::from_micros(2000), now));
+            for _ in 0..400 {
+                let is_staged = 500.0 * lessons.recall(kind, || now)[1].of(ticket.means) < 1200.0;
+                in_a_row = if is_staged { in_a_row + 1 } else { 0 };
+                let took = Duration::from_micros([1200, 1500, warm_us][in_a_row.min(2)]);
+                now += took;
+                if is_staged {
+                    lessons.learn(&ticket, took, now);
+                }
+            }
+            assert!(in_a_row > 200, "{warm_us}: {in_a_row}");
         }
     }
 
