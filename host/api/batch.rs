@@ -82,9 +82,15 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn push<T: Pod>(&mut self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
         Error::limit("the number of pieces in a batch", self.len + 1, 0, MOST_PIECES)?;
-        if !src.as_view().zip(dst.as_view()).is_some_and(|views| self.push_flat(views.into())) {
-            // SAFETY: both are borrowed for `'a`.
-            unsafe { self.push_any([&src.operand(), &dst.operand()]) }?;
+        let views = src.as_view().zip(dst.as_view()).map(Into::into);
+        let was_tried = views.is_some();
+        if !views.is_some_and(|views| self.push_flat(views)) {
+            let operands = [&src.operand(), &dst.operand()];
+            let may_be_flat = !was_tried && operands.iter().all(|operand| operand.list.is_none());
+            if !(may_be_flat && self.push_flat(operands.map(|operand| &operand.view))) {
+                // SAFETY: both are borrowed for `'a`.
+                unsafe { self.push_other(operands) }?;
+            }
         }
         self.len += 1;
         Ok(())
@@ -124,11 +130,7 @@ impl<'a> Batch<'a> {
 
     /// # Safety
     /// Both operands are borrowed for `'a`.
-    unsafe fn push_any(&mut self, operands: [&Operand; 2]) -> Result<()> {
-        let has_lists = operands.iter().any(|operand| operand.list.is_some());
-        if !has_lists && self.push_flat(operands.map(|operand| &operand.view)) {
-            return Ok(());
-        }
+    unsafe fn push_other(&mut self, operands: [&Operand; 2]) -> Result<()> {
         // SAFETY: the borrows are in force.
         let request = unsafe { self.ferry.describe(operands) }?;
         self.flats_before.push(self.pieces.ends_at.len());

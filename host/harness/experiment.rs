@@ -61,10 +61,20 @@ pub trait Experiment {
     /// # Errors
     /// If the method fails.
     fn measure(&mut self, outcome: &mut Outcome, options: Options, budget: Duration) -> Result<()> {
-        self.drive(&outcome.route.clone(), options, &mut |call| {
-            time(budget, call).map(|timing| outcome.set_timing(timing))
-        })
+        time_calls(self, outcome, options, budget)
     }
+}
+
+/// The usual way to [`measure`](Experiment::measure): whole calls, one after another.
+pub(super) fn time_calls(
+    experiment: &mut (impl Experiment + ?Sized),
+    outcome: &mut Outcome,
+    options: Options,
+    budget: Duration,
+) -> Result<()> {
+    experiment.drive(&outcome.route.clone(), options, &mut |call| {
+        time(budget, call).map(|timing| outcome.set_timing(timing))
+    })
 }
 
 /// An experiment whose methods' names are known before its memory is allocated.

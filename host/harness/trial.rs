@@ -1,11 +1,10 @@
 //! One case's memory, and its copy by each route.
 
 use super::case::{Case, Geometry};
-use super::experiment::{Check, Driver, Experiment, Listed};
+use super::experiment::{Check, Driver, Experiment, Listed, time_calls};
 use super::pattern::{self, Contents};
 use super::picks::{RowSets, Table};
 use super::results::Outcome;
-use super::timing::time;
 use crate::{Buffer, Explanation, Ferry, Layout, Options, Result, Route, Shared};
 use std::time::Duration;
 
@@ -149,9 +148,7 @@ impl Experiment for Trial {
     }
 
     fn measure(&mut self, outcome: &mut Outcome, options: Options, budget: Duration) -> Result<()> {
-        self.drive(&outcome.route.clone(), options, &mut |call| {
-            time(budget, call).map(|timing| outcome.set_timing(timing))
-        })?;
+        time_calls(self, outcome, options, budget)?;
         // The choice and the predictions depend on what the calls have taught, and on whether threads are awake.
         if let Some(now) = self.methods(options)?.into_iter().find(|now| now.route == outcome.route) {
             (outcome.chose, outcome.predicted_us) = (now.chose, now.predicted_us);

@@ -45,21 +45,17 @@ pub fn by_dma(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> f64 {
     };
     // The batch call prepares every piece before the first moves; single calls overlap the moving.
     costs.latency_us
-        + match shape.batched && profile.machine.batch_copies {
-            true => moving + preparing(transfer, shape, profile),
-            false => moving.max(more_calls * tuning.call_us),
+        + match preparing(transfer, shape, profile) {
+            Some(preparing) => moving + preparing,
+            None => moving.max(more_calls * tuning.call_us),
         }
 }
 
 /// What the driver's batch call adds to the time of the bytes, if the transfer takes that.
-pub fn preparing(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> f64 {
-    match shape.batched && profile.machine.batch_copies {
-        true => {
-            profile.tuning.batch_call_us
-                + (shape.calls - 1) as f64 * profile.dma.of(transfer.memory()).piece_us
-        }
-        false => 0.0,
-    }
+pub fn preparing(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> Option<f64> {
+    let piece_us = profile.dma.of(transfer.memory()).piece_us;
+    (shape.batched && profile.machine.batch_copies)
+        .then(|| profile.tuning.batch_call_us + (shape.calls - 1) as f64 * piece_us)
 }
 
 /// The time that a copy engine takes over a strided transfer whose bytes alone would take `flat`.

@@ -111,7 +111,7 @@ impl Plan {
     pub fn micros_in_a_row(&self, profile: &Profile) -> f64 {
         let [Leg { transfer, method: Method::Dma(shape) }] = &self.legs[..] else { return self.micros };
         // The caller's work and the engine's overlap, which at best halves their sum.
-        (self.micros - cost::preparing(transfer, shape, profile)).max(self.micros / 2.0)
+        (self.micros - cost::preparing(transfer, shape, profile).unwrap_or(0.0)).max(self.micros / 2.0)
     }
 
     /// How it shares its work among CPU threads, if it is one staged leg.
