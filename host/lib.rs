@@ -16,7 +16,9 @@
 //! | To | Start at |
 //! |---|---|
 //! | Allocate, register and copy | [`Ferry`] |
-//! | Slice, permute, gather and scatter | [`Strided`], [`Strided::rows`] |
+//! | Slice, permute, gather and scatter | [`Strided`], [`Strided::pick`] |
+//! | Treat many allocations as one, or share a pool's blocks | [`Stack`], [`BlockPool`] |
+//! | Change type on the way, or read a file | [`convert`], [`SourceFile`] |
 //! | Copy asynchronously | [`Ferry::scope`], [`Ferry::start`], [`Queue::pipeline`] |
 //! | Copy on a stream of your own | [`Ferry::start_on_raw`], [`Ferry::scope_on_raw`] |
 //! | Make many copies at once, or one many times | [`Batch`], [`Prepared`] |
@@ -53,14 +55,19 @@ pub use base::error::{Error, Result};
 pub use base::terms::{MAX_RANK, Memory, Refusal, Route};
 pub use cuferry_gpu as gpu;
 pub use cuferry_gpu::arch::{Grid, Grid3};
+pub use cuferry_gpu::convert::{Dtype, F8E4M3, F8E5M2, Number, bf16, f16};
 pub use exec::event::Event;
 pub use layout::array::Layout;
 pub use layout::indices::Index;
 pub use memory::buffer::Buffer;
+pub use memory::converted::{Converted, Factors, convert};
+pub use memory::file::SourceFile;
 pub use memory::indices::{IndexList, Indices, Rows};
+pub use memory::leases::{BlockPool, Lease};
 pub use memory::operand::{Source, Target};
 pub use memory::pool::Usage;
 pub use memory::registration::MappedFile;
+pub use memory::stack::Stack;
 pub use memory::view::{Shared, Strided, View, ViewMut, access};
 pub use plan::explain::{Estimate, Explanation, Outline};
 pub use plan::options::{Goal, Options};

@@ -8,7 +8,7 @@ use crate::arch::{self, WARP};
 use crate::group::DEPTH;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions};
-use crate::picks::{Address, Picks, RowNumber};
+use crate::picks::{Lookup, Lookups, Picks, RowNumber};
 use crate::slot::{self, EdgeWords, Lead, Run, Slot};
 use crate::view::{View, ViewMut};
 use crate::walk::{MAX_BYTES, Walk, repeated};
@@ -84,7 +84,7 @@ pub unsafe fn fetch(group: Group, dst: *mut u8, src: *const u8, len: usize) {
 /// Why [`strided`] or [`rows`] copied nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refused {
-    /// The views' shapes differ, or a list of rows has gaps.
+    /// The views' shapes differ.
     Shapes,
     /// The views hold more than 1 GiB; slice them.
     TooLarge,
@@ -135,7 +135,8 @@ pub unsafe fn strided<T: Pod, const N: usize>(
         }
     });
     let lead = Lead::of(src.is_on_host(), dst.is_on_host());
-    let walk = Walk::new(src.as_ptr() as usize, dst.as_mut_ptr() as usize, run, axes, Dimension::UNIT, lead);
+    let (src, dst) = (src.as_ptr() as usize, dst.as_mut_ptr() as usize);
+    let walk = Walk::new(src, dst, run, axes, Dimension::UNIT, Lookups::<0>::NONE, lead);
     // SAFETY: the walk covers exactly the views' elements, and the caller vouches for exclusive access.
     unsafe { walk.copy(group) };
     Ok(())
@@ -160,8 +161,7 @@ pub unsafe fn rows<T: Pod, I: RowNumber>(
     numbers: View<I, 1>,
 ) -> Result<(), Refused> {
     let ([count, width], [rows, table_width], size) = (dst.shape(), table.shape(), size_of::<T>());
-    let has_gaps = count > 1 && numbers.strides()[0] != size_of::<I>() as isize;
-    if count != numbers.len() || width != table_width || has_gaps {
+    if count != numbers.len() || width != table_width {
         return Err(Refused::Shapes);
     }
     if dst.len() * size > MAX_BYTES {
@@ -175,17 +175,31 @@ pub unsafe fn rows<T: Pod, I: RowNumber>(
         true => (width * size, Dimension::UNIT),
         false => (size, Dimension::new(width as u32, from[1], to[1])),
     };
-    let mut walk = Walk::new(
+    let picks = Picks {
+        list: numbers.as_ptr() as usize,
+        step: numbers.strides()[0],
+        rows,
+        kind: I::KIND,
+        ..Picks::NONE
+    };
+    let outer = Dimension::new(count as u32, 0, to[0]);
+    let lookup = Lookup {
+        picks,
+        axis: Dimension { src: from[0], dst: 0, ..outer },
+        inner: along_row.extent,
+        stack: None,
+    };
+    let (start, end) = repeated(repeated((src, src + size), width, from[1]), rows, from[0]);
+    let walk = Walk::new(
         src,
         dst.as_mut_ptr() as usize,
         run,
         Dimensions { rank: 1, axes: [along_row] },
-        Dimension::new(count as u32, from[0], to[0]),
+        outer,
+        Lookups { count: 1, all: [lookup] },
         Lead::of(table.is_on_host(), dst.is_on_host()),
-    );
-    let picks = Picks { list: Address::new(numbers.as_ptr() as usize), rows, kind: I::KIND, ..Picks::NONE };
-    let (start, end) = repeated(repeated((src, src + size), width, from[1]), rows, from[0]);
-    walk.pick(picks, Picks::NONE, EdgeWords::new(start, end));
+    )
+    .reaching(EdgeWords::new(start, end));
     // SAFETY: the walk covers `dst` and rows that it checks against the table, and the caller keeps others away.
     unsafe { walk.copy(group) };
     Ok(())

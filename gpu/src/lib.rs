@@ -5,6 +5,7 @@
 //! |---|---|
 //! | Declare a kernel | [`kernel!`], with the [`prelude`] |
 //! | Compute with floats | [`math`] |
+//! | Change a number's type as copies do | [`convert`] |
 //! | Index an array that the host passed | [`View`], [`ViewMut`] |
 //! | Copy at thread, warp, block or grid scope | [`copy`], [`Group`] |
 //! | Stream host memory through shared memory | [`Reader`] |
@@ -37,13 +38,14 @@ extern crate std;
 /// Repeats a block with a constant in place of a loop counter. An array indexed at run time would move
 /// from registers or parameter space to local memory, and no compiler promises to unroll a loop.
 macro_rules! unroll {
-    ($i:ident < 4, $body:block) => { unroll!($i in [0 1 2 3], $body) };
+    ($i:ident < 4, $body:block) => { { unroll!($i in [0 1 2 3], $body); } };
     ($i:ident < 8, $body:block) => { unroll!($i in [0 1 2 3 4 5 6 7], $body) };
     ($i:ident < 16, $body:block) => { unroll!($i in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15], $body) };
     ($i:ident in [$($n:literal)*], $body:block) => { $({ let $i: usize = $n; $body })* };
 }
 
 pub mod arch;
+pub mod convert;
 pub mod copy;
 mod dma;
 mod flag;
@@ -71,6 +73,7 @@ pub use view::{View, ViewMut};
 
 /// What most kernels need: `use cuferry_gpu::prelude::*`.
 pub mod prelude {
+    pub use crate::convert::{F8E4M3, F8E5M2, convert, convert_scaled};
     pub use crate::math::{Float, Half, bf16, f16};
     pub use crate::{Group, View, ViewMut, arch, copy, kernel};
 }

@@ -14,6 +14,7 @@
 //! ```
 
 use crate::arch;
+use crate::convert::{Real, convert};
 pub use half::{bf16, f16};
 use libm::Libm;
 
@@ -96,33 +97,19 @@ float! {
 }
 
 /// A float of 16 bits, which kernels store as it is and compute with as an `f32`.
-pub trait Half: Copy {
+pub trait Half: Real {
     /// The nearest value, or the even one of two.
-    fn narrow(value: f32) -> Self;
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        convert(value)
+    }
+
     /// The same number.
-    fn widen(self) -> f32;
-}
-
-impl Half for f16 {
-    #[inline(always)]
-    fn narrow(value: f32) -> Self {
-        arch::f32_to_f16(value)
-    }
-
     #[inline(always)]
     fn widen(self) -> f32 {
-        arch::f16_to_f32(self)
+        Self::DTYPE.decode(self.bits(), false)
     }
 }
 
-impl Half for bf16 {
-    #[inline(always)]
-    fn narrow(value: f32) -> Self {
-        arch::f32_to_bf16(value)
-    }
-
-    #[inline(always)]
-    fn widen(self) -> f32 {
-        f32::from_bits(u32::from(self.to_bits()) << 16)
-    }
-}
+impl Half for f16 {}
+impl Half for bf16 {}

@@ -1,14 +1,14 @@
 //! Index lists as kernels read them, and how a kernel reports a bad index.
 
 use crate::arch;
-use crate::group::DEPTH;
+use crate::index::{Dimension, Divisor, Pair};
 
 /// An address in a kernel's parameters. One that may be absent is an `Option`, which takes no more room.
 pub type Address = core::num::NonZeroUsize;
 
 /// The integer type of an index list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
 pub enum IndexType {
     /// `u32`
     U32,
@@ -25,18 +25,18 @@ impl IndexType {
         if self == Self::I64 { 8 } else { 4 }
     }
 
-    /// Entry `position` of the list at `list`.
+    /// The index at an address.
     ///
     /// # Safety
-    /// That entry is aligned and readable.
+    /// It is aligned and readable.
     #[inline(always)]
-    pub unsafe fn read(self, list: usize, position: usize) -> i64 {
+    pub unsafe fn read(self, at: usize) -> i64 {
         // SAFETY: the caller makes the entry aligned and readable, and `self` gives its width.
         unsafe {
             match self {
-                Self::U32 => (list as *const u32).add(position).read().into(),
-                Self::I32 => (list as *const i32).add(position).read().into(),
-                Self::I64 => (list as *const i64).add(position).read(),
+                Self::U32 => (at as *const u32).read().into(),
+                Self::I32 => (at as *const i32).read().into(),
+                Self::I64 => (at as *const i64).read(),
             }
         }
     }
@@ -62,20 +62,24 @@ macro_rules! row_numbers {
 
 row_numbers!(u32 = U32, i32 = I32, i64 = I64);
 
-/// The rows that one side of a copy takes from its table.
+/// A list of rows of a table.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Picks {
-    /// The address of the indices. Without them the rows are taken in order.
-    pub list: Option<Address>,
+    /// The address of the first index.
+    pub list: usize,
+    /// The bytes from one index to the next.
+    pub step: isize,
     /// Rows in the table.
     pub rows: usize,
-    /// The position of `list` in the caller's whole list.
-    pub first: usize,
     /// Where to write a [`BadIndex`]: two zeroed `u64`s. A list that the host has checked needs none.
     pub report: Option<Address>,
+    /// The position of `list` in the caller's whole list.
+    pub first: u32,
     /// The indices' type.
     pub kind: IndexType,
+    /// A negative index is no error.
+    pub skips: bool,
 }
 
 /// What a kernel found wrong with an index.
@@ -96,8 +100,30 @@ impl BadIndex {
 }
 
 impl Picks {
-    /// The rows in order.
-    pub const NONE: Self = Self { list: None, rows: 0, first: 0, report: None, kind: IndexType::U32 };
+    /// A list that nobody reads.
+    pub const NONE: Self =
+        Self { list: 0, step: 0, rows: 0, report: None, first: 0, kind: IndexType::U32, skips: false };
+
+    #[inline(always)]
+    fn address(&self, position: u32) -> usize {
+        self.list.wrapping_add((position as usize).wrapping_mul(self.step as usize))
+    }
+
+    /// The index at a position.
+    ///
+    /// # Safety
+    /// The list has that entry.
+    #[inline(always)]
+    pub(crate) unsafe fn index(&self, position: u32) -> i64 {
+        // SAFETY: the caller's list has the entry.
+        unsafe { self.kind.read(self.address(position)) }
+    }
+
+    /// Whether an index is an error, rather than a row or a request to skip its position.
+    #[inline(always)]
+    pub(crate) fn is_bad(&self, index: i64) -> bool {
+        index as usize >= self.rows && !(self.skips && index < 0)
+    }
 
     /// Tells the host that the index at `position` is bad, unless it knows of an earlier one.
     ///
@@ -105,31 +131,49 @@ impl Picks {
     /// The list has that entry. The host leaves the report alone meanwhile.
     #[inline(always)]
     pub(crate) unsafe fn complain(&self, position: u32) {
-        if let (Some(report), Some(list)) = (self.report, self.list) {
+        if let Some(report) = self.report {
             // SAFETY: the caller's list has the entry, and only this GPU's atomics touch the report.
             unsafe {
-                let index = self.kind.read(list.get(), position as usize);
-                arch::keep_highest(report.get(), !(self.first as u32 + position), index as u64);
-            }
+                arch::keep_highest(report.get(), !(self.first + position), self.index(position) as u64)
+            };
         }
     }
 
-    /// The row for each of some rising positions. An index out of range is reported, and its item switched
-    /// off.
+    /// The row for each of up to four positions. An index that names none switches its item off, and is
+    /// reported if it is bad.
     ///
     /// # Safety
-    /// The list, if there is one, has an entry at each position, and the report is as for `complain`.
+    /// The list has an entry at each position, and the report is as for `complain`.
     #[inline(always)]
-    pub(crate) unsafe fn rows(&self, positions: [u32; DEPTH], live: &mut [bool; DEPTH]) -> [usize; DEPTH] {
-        let mut rows = [0; DEPTH];
-        unroll!(i < 4, { rows[i] = positions[i] as usize });
-        if let Some(list) = self.list {
-            // SAFETY: the caller's list has an entry at each position.
-            unroll!(i < 4, { rows[i] = unsafe { self.kind.read(list.get(), rows[i]) } as usize });
+    pub(crate) unsafe fn rows<const K: usize>(
+        &self,
+        positions: [u32; K],
+        live: &mut [bool; K],
+    ) -> [usize; K] {
+        let (mut rows, mut any_outside) = ([0; K], false);
+        macro_rules! read {
+            ($kind:ident) => {
+                unroll!(i < 4, {
+                    if i < K {
+                        // SAFETY: the caller's list has an entry at each position.
+                        rows[i] = unsafe { IndexType::$kind.read(self.address(positions[i])) } as usize;
+                    }
+                })
+            };
+        }
+        match self.kind {
+            IndexType::U32 => read!(U32),
+            IndexType::I32 => read!(I32),
+            IndexType::I64 => read!(I64),
+        }
+        unroll!(i < 4, { any_outside |= i < K && rows[i] >= self.rows });
+        if any_outside {
             let mut first_bad = u32::MAX;
-            unroll!(i in [3 2 1 0], {
-                if live[i] && rows[i] >= self.rows {
-                    (live[i], first_bad) = (false, positions[i]);
+            unroll!(i < 4, {
+                if i < K {
+                    first_bad =
+                        if self.is_bad(rows[i] as i64) { first_bad.min(positions[i]) } else { first_bad };
+                    live[i] &= rows[i] < self.rows;
                 }
             });
             if first_bad != u32::MAX {
@@ -138,5 +182,107 @@ impl Picks {
             }
         }
         rows
+    }
+}
+
+/// A list that moves one side of a copy along one axis.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Lookup {
+    /// The list, with an entry for each position of the axis.
+    pub picks: Picks,
+    /// The axis's extent, and the bytes by which each row moves each side.
+    pub axis: Dimension,
+    /// The runs in one step of the axis.
+    pub inner: Divisor,
+    /// If the list names arrays of a stack, an `i64` for each of those: the row at which it starts.
+    pub stack: Option<Address>,
+}
+
+impl Lookup {
+    /// The positions along its axis of up to four runs.
+    #[inline(always)]
+    pub(crate) fn positions<const K: usize>(&self, mut runs: [u32; K]) -> [u32; K] {
+        unroll!(i < 4, {
+            if i < K {
+                runs[i] = self.axis.extent.split(self.inner.split(runs[i]).0).1;
+            }
+        });
+        runs
+    }
+}
+
+/// Up to `N` lookups, at most 8.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Lookups<const N: usize> {
+    /// How many are in use.
+    pub count: u32,
+    /// The lookups.
+    pub all: [Lookup; N],
+}
+
+impl<const N: usize> Lookups<N> {
+    /// None at all.
+    pub const NONE: Self = Self {
+        count: 0,
+        all: [Lookup { picks: Picks::NONE, axis: Dimension::UNIT, inner: Divisor::new(1), stack: None }; N],
+    };
+
+    /// Collects lookups, or returns `None` if there are more than `N`.
+    pub fn collect(lookups: impl IntoIterator<Item = Lookup>) -> Option<Self> {
+        let mut collected = Self::NONE;
+        for lookup in lookups {
+            *collected.all.get_mut(collected.count as usize)? = lookup;
+            collected.count += 1;
+        }
+        Some(collected)
+    }
+
+    /// The OR of each side's strides.
+    #[inline(always)]
+    pub(crate) fn bits(&self) -> Pair {
+        let mut bits = Pair::default();
+        unroll!(n < 8, {
+            if n < N {
+                let axis = self.all[n].axis;
+                bits = Pair { src: bits.src | axis.src as usize, dst: bits.dst | axis.dst as usize };
+            }
+        });
+        bits
+    }
+
+    /// Moves up to four items to the rows that the lists name at their `positions`, or switches them off.
+    ///
+    /// # Safety
+    /// As [`Picks::rows`], for each list.
+    #[inline(always)]
+    pub(crate) unsafe fn follow<const K: usize>(
+        &self,
+        positions: impl Fn(&Lookup) -> [u32; K],
+        at: &mut [Pair; K],
+        live: &mut [bool; K],
+    ) {
+        unroll!(n < 8, {
+            if n >= N || n as u32 >= self.count {
+                return;
+            }
+            let lookup = &self.all[n];
+            // SAFETY: the caller's lists have an entry at each position.
+            let mut rows = unsafe { lookup.picks.rows(positions(lookup), live) };
+            if let Some(starts) = lookup.stack {
+                unroll!(i < 4, {
+                    if i < K && live[i] {
+                        // SAFETY: a live item's row is one of the stack's arrays.
+                        rows[i] = unsafe { (starts.get() as *const usize).add(rows[i]).read() };
+                    }
+                });
+            }
+            unroll!(i < 4, {
+                if i < K {
+                    at[i] = lookup.axis.advance(at[i], rows[i], rows[i]);
+                }
+            });
+        });
     }
 }

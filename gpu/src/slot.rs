@@ -213,7 +213,8 @@ fn join([first, second]: [Word; 2], shift: u32) -> Word {
 /// Copies the slots, with all their loads in flight together.
 ///
 /// # Safety
-/// The slots' source bytes are readable, in the one allocation whose reach `ends` describes. No other
+/// The slots' source bytes are readable, in the one allocation whose reach `ends` describes, or in a
+/// stack's arrays, where a word that holds a readable byte lies in that byte's page. No other
 /// thread accesses their destination bytes, or with `PADDED` their whole destination words.
 #[inline(always)]
 pub(crate) unsafe fn transfer<const PADDED: bool>(ends: EdgeWords, slots: [Slot; DEPTH]) {

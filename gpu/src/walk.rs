@@ -1,14 +1,14 @@
 //! The general strided copy: runs of contiguous bytes along any number of axes.
 //!
 //! Each run is cut into columns, and consecutive threads take consecutive columns. A column is either one
-//! word of the width that every address allows, or a realigning slot. The outermost axis may take its
-//! rows from index lists.
+//! word of the width that every address allows, or a realigning slot. Any axis may take its rows
+//! from index lists.
 
 use crate::arch::{self, Word};
 use crate::group::DEPTH;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions, Divisor, Pair, log2};
-use crate::picks::Picks;
+use crate::picks::Lookups;
 use crate::slot::{self, LINE, Run, Slot};
 pub use crate::slot::{EdgeWords, Lead};
 
@@ -17,10 +17,10 @@ pub const MAX_BYTES: usize = 1 << 30;
 /// Items that one thread moves in a round.
 pub const ITEMS_PER_THREAD: usize = DEPTH;
 
-/// A strided copy of at most [`MAX_BYTES`], with up to `N` axes inside the outermost.
+/// A strided copy of at most [`MAX_BYTES`], with up to `N` axes inside the outermost, and `L` index lists.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Walk<const N: usize> {
+pub struct Walk<const N: usize, const L: usize> {
     base: Pair,
     run: u32,
     /// Bytes in a column, or 0 for slots.
@@ -32,7 +32,7 @@ pub struct Walk<const N: usize> {
     columns: Divisor,
     ends: EdgeWords,
     outer: Dimension,
-    picks: [Picks; 2],
+    lookups: Lookups<L>,
     inner: Dimensions<N>,
 }
 
@@ -78,8 +78,9 @@ impl Columns {
     }
 }
 
-impl<const N: usize> Walk<N> {
-    /// Describes a copy of `run` contiguous bytes at each point of the axes.
+impl<const N: usize, const L: usize> Walk<N, L> {
+    /// Describes a copy of `run` contiguous bytes at each point of the axes. With `lookups`, it needs
+    /// [`reaching`](Self::reaching) too.
     #[inline(always)]
     pub fn new(
         src: usize,
@@ -87,9 +88,12 @@ impl<const N: usize> Walk<N> {
         run: usize,
         inner: Dimensions<N>,
         outer: Dimension,
+        lookups: Lookups<L>,
         lead: Lead,
     ) -> Self {
-        let mut bits = Pair { src: src | outer.src as usize, dst: dst | outer.dst as usize };
+        let listed = lookups.bits();
+        let mut bits =
+            Pair { src: src | outer.src as usize | listed.src, dst: dst | outer.dst as usize | listed.dst };
         let mut reach = along((src, src + run), outer);
         let mut runs = outer.extent.get();
         unroll!(a < 16, {
@@ -115,15 +119,15 @@ impl<const N: usize> Walk<N> {
             columns: Divisor::new(columns.count as u32),
             ends: EdgeWords::new(reach.0, reach.1),
             outer,
-            picks: [Picks::NONE; 2],
+            lookups,
             inner,
         }
     }
 
-    /// Takes the outermost axis's rows from lists. `ends` are those of the source's whole table.
+    /// The same walk, given the ends of the whole table that the source picks from.
     #[inline(always)]
-    pub fn pick(&mut self, source: Picks, destination: Picks, ends: EdgeWords) {
-        (self.picks, self.ends) = ([source, destination], ends);
+    pub fn reaching(self, ends: EdgeWords) -> Self {
+        Self { ends, ..self }
     }
 
     /// Columns in the whole walk.
@@ -147,11 +151,18 @@ impl<const N: usize> Walk<N> {
             live[i] = items[i] >= self.skew && items[i] < self.items;
             (rest[i], columns[i]) = self.columns.split(if live[i] { items[i] - self.skew } else { 0 });
         });
+        let runs = rest;
+        // SAFETY: the caller vouches for the lists, and each run is one of the walk's.
+        unsafe {
+            self.lookups.follow(
+                #[inline(always)]
+                |lookup| lookup.positions(runs),
+                &mut at,
+                &mut live,
+            )
+        };
         self.inner.locate(&mut rest, &mut at);
-        // SAFETY: what is left of an item number is below the outer extent.
-        let (from, to) =
-            unsafe { (self.picks[0].rows(rest, &mut live), self.picks[1].rows(rest, &mut live)) };
-        unroll!(i < 4, { at[i] = self.outer.advance(at[i], from[i], to[i]) });
+        unroll!(i < 4, { at[i] = self.outer.advance(at[i], rest[i] as usize, rest[i] as usize) });
         (at, columns, live)
     }
 

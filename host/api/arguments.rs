@@ -3,6 +3,7 @@
 use super::queue::Queue;
 use crate::base::error::{Error, Result};
 use crate::memory::buffer::Buffer;
+use crate::memory::leases::Lease;
 use crate::memory::operand::{Sealed, Source, Target};
 use crate::memory::untyped::UntypedView;
 use crate::memory::view::{Shared, Strided, View, ViewMut};
@@ -29,6 +30,23 @@ impl<'a> Queue<'a> {
         Strided<'a, T, A>: Source<'a, T>,
     {
         self.usable(view)?.kernel_view()
+    }
+
+    /// The whole buffers of a lease's pool, as arguments of `N` axes for this queue's kernels. Whoever launches
+    /// those promises that they touch only the lease's [`blocks`](Lease::blocks).
+    ///
+    /// # Errors
+    /// As [`arg`](Self::arg).
+    pub fn pool_args<T: Pod, const N: usize>(
+        &self,
+        lease: &'a mut Lease<T>,
+    ) -> Result<Vec<gpu::ViewMut<T, N>>> {
+        let context = self.ferry().context();
+        let views = lease
+            .arrays()
+            .map(|view| UntypedView { place: view.place.seen_from(context)?, ..view }.kernel_view());
+        // SAFETY: a pool's elements are writable.
+        views.map(|view| view.map(|view| unsafe { gpu::ViewMut::from_view(view) })).collect()
     }
 
     /// Turns a view of `N` axes into an argument that this queue's kernels can read and write.

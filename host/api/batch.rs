@@ -10,7 +10,8 @@ use crate::base::terms::{Memory, Route};
 use crate::exec::label::{Label, Work};
 use crate::layout::conflicts::{Arrays, Claim, find_conflict};
 use crate::layout::overlap;
-use crate::memory::describe::{Operand, Resource, is_flat};
+use crate::memory::describe::is_flat;
+use crate::memory::given::Operand;
 use crate::memory::operand::{Source, Target};
 use crate::memory::place::Place;
 use crate::memory::untyped::{Loan, UntypedView};
@@ -42,7 +43,8 @@ pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, any: impl FnOnce() ->
 
 /// Copies that do not depend on each other, of any sizes, shapes, element types and directions.
 ///
-/// Those that a kernel can reach go in one launch, or in one call to the driver's batch copy. To write
+/// Those that a kernel can reach go in one launch, or in one call to the driver's batch copy. All threads
+/// pack the pageable ones together. To write
 /// several parts of one array, take them from a [`Shared`] view; pieces that conflict are refused.
 ///
 /// ```
@@ -70,7 +72,6 @@ pub struct Batch<'a> {
     flats_before: Vec<usize>,
     /// Pieces pushed, the empty ones included.
     len: usize,
-    owners: Vec<Resource>,
     borrows: PhantomData<*mut Shared<'a, u8>>,
 }
 
@@ -86,7 +87,7 @@ impl<'a> Batch<'a> {
         let was_tried = views.is_some();
         if !views.is_some_and(|views| self.push_flat(views)) {
             let operands = [&src.operand(), &dst.operand()];
-            let may_be_flat = !was_tried && operands.iter().all(|operand| operand.list.is_none());
+            let may_be_flat = !was_tried && operands.iter().all(|operand| operand.is_view());
             if !(may_be_flat && self.push_flat(operands.map(|operand| &operand.view))) {
                 // SAFETY: both are borrowed for `'a`.
                 unsafe { self.push_other(operands) }?;
@@ -133,17 +134,20 @@ impl<'a> Batch<'a> {
     unsafe fn push_other(&mut self, operands: [&Operand; 2]) -> Result<()> {
         // SAFETY: the borrows are in force.
         let request = unsafe { self.ferry.describe(operands) }?;
+        let arrays =
+            operands.iter().filter_map(|operand| operand.stack()).map(|stack| stack.len()).sum::<usize>();
+        Error::limit(
+            "the number of arrays in a batch",
+            self.other_uses.len() + arrays,
+            0,
+            2 * MOST_PIECES - 8,
+        )?;
         self.flats_before.push(self.pieces.ends_at.len());
         let Some(request) = request else { return Ok(()) };
         for (end, operand) in operands.into_iter().enumerate() {
-            self.other_uses.push((Use::new(&operand.view, end == 1), self.len));
-            // A list that the host has checked is read-only for `'a`, and a prepared transfer keeps a copy.
-            let unchecked = operand
-                .list
-                .iter()
-                .filter(|_| request.transfer.sides[end].pick.is_some_and(|pick| !pick.checked));
-            self.other_uses.extend(unchecked.map(|list| (Use::new(&list.view, false), self.len)));
-            self.owners.extend(operand.owner());
+            let arrays = operand.arrays().map(|array| Use::new(&array, end == 1));
+            let lists = operand.late_lists().map(|list| Use::new(list, false));
+            self.other_uses.extend(arrays.chain(lists).map(|used| (used, self.len)));
         }
         self.pieces.bytes = self.pieces.bytes.saturating_add(request.transfer.bytes());
         self.pieces.others.push(request);
@@ -170,7 +174,7 @@ impl<'a> Batch<'a> {
         let (address, len, Ends { memory, shift }) = self.pieces.flat(at);
         let (reach, loan) =
             (address[end]..address[end] + len, self.loans[self.pieces.ends_at[at] as usize][end].0);
-        let nature = (memory[end], shift[end], Some(self.context));
+        let nature = (memory[end], shift[end], Some(self.context), None);
         let number = at + self.flats_before.partition_point(|&flats| flats <= at);
         (Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan }), number)
     }
@@ -220,7 +224,7 @@ impl<'a> Batch<'a> {
         ferry.resources().process.check()?;
         let recalled = ferry.recall(planner, || self.pieces.kind());
         let (plan, label) = self.plan(ferry, &Recalled::correct(recalled, planner))?;
-        let whole = plan.together.as_ref().filter(|_| plan.alone.is_empty());
+        let whole = plan.together.as_ref().filter(|_| plan.alone.is_empty() && plan.staged.is_empty());
         let ticket = recalled.zip(whole).and_then(|(recalled, &(_, micros))| {
             ferry.ticket(recalled, Means::of(plan.route, false), micros, planner.queued)
         });
@@ -229,7 +233,11 @@ impl<'a> Batch<'a> {
 
     /// Adds the steps of the batch's own plan to a program.
     pub(super) fn lower(&self, builder: &mut Builder, plan: BatchPlan) -> Result<()> {
-        self.owners.iter().for_each(|owner| builder.hold(owner.clone()));
+        self.pieces
+            .others
+            .iter()
+            .flat_map(|piece| &piece.holds)
+            .for_each(|owner| builder.hold(owner.clone()));
         // SAFETY: the batch borrows its index lists.
         unsafe { lower_batch(builder, plan) }
     }
@@ -249,7 +257,7 @@ impl Arrays for Batch<'_> {
 impl Ferry {
     /// An empty batch.
     pub fn batch<'a>(&self) -> Batch<'a> {
-        let (pieces, loans, other_uses, flats_before, owners) = Default::default();
+        let (pieces, loans, other_uses, flats_before) = Default::default();
         Batch {
             ferry: self.clone(),
             context: self.context(),
@@ -258,7 +266,6 @@ impl Ferry {
             other_uses,
             flats_before,
             len: 0,
-            owners,
             borrows: PhantomData,
         }
     }

@@ -6,7 +6,7 @@ use crate::base::terms::Memory;
 use crate::layout::array::Layout;
 use crate::layout::indices::{Index, MOST_INDICES, Summary};
 use crate::memory::buffer::Buffer;
-use crate::memory::describe::{List, StoredList};
+use crate::memory::given::{GivenList, StoredList};
 use crate::memory::indices::IndexList;
 use crate::memory::operand::{Sealed, Source};
 use crate::memory::pages::{prefer_huge_pages, zeroed_vec};
@@ -63,8 +63,10 @@ impl Ferry {
     /// As [`buffer`](Self::buffer) and [`copy`](Self::copy).
     pub fn buffer_from<'a, T: Pod>(&self, memory: Memory, src: impl Source<'a, T>) -> Result<Buffer<T>> {
         let src = src.operand();
-        let layout = Layout::dense(&src.shape()?, size_of::<T>())?;
+        let layout = Layout::dense(src.layout()?.shape(), size_of::<T>())?;
         let mut buffer = match memory {
+            // Positions that are left out keep their zeros.
+            _ if src.picked().is_some_and(|picked| picked.skips) => self.buffer(memory, layout.shape())?,
             // Nobody sees it before the copy has filled it, and clearing device memory waits for a multiprocessor.
             Memory::Device | Memory::Pinned => {
                 Buffer::pooled(self.resources().pools.take(memory, layout.bytes())?, layout)
@@ -166,7 +168,8 @@ impl Ferry {
         }
     }
 
-    /// Maps a file for reading, and pins it if the driver can.
+    /// Maps a file for reading, and pins it if the driver can, so that kernels can read it in place. To copy from a
+    /// file, a [`SourceFile`](crate::SourceFile) is safe and quicker.
     ///
     /// # Errors
     /// [`Error::File`] if it cannot be opened or mapped.
@@ -193,9 +196,9 @@ impl Ferry {
         let (host, device) =
             (self.resources().pools.pinned.holding(list)?, self.device_from(&parts.concat())?);
         let view = UntypedView { layout: row::<I>(list.len()), ..device.view().raw };
-        let distinct = sorted.is_sorted_by(|a, b| a < b);
+        let distinct = sorted.is_sorted_by(|&a, &b| a < b || a.into() < 0);
         let stored = StoredList { host, _device: Arc::new(device), summary: Summary::of(list), distinct };
-        Ok(IndexList(List { view, kind: I::KIND, stored: Some(Arc::new(stored)), trusted: false }))
+        Ok(IndexList(GivenList { view, kind: I::KIND, owner: Some(Arc::new(stored)) }))
     }
 
     /// # Safety

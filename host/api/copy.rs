@@ -6,8 +6,9 @@ use crate::base::error::{Error, Result};
 use crate::base::terms::Route;
 use crate::exec::blocking::Line;
 use crate::exec::label::Label;
-use crate::memory::describe::Operand;
+use crate::memory::given::Operand;
 use crate::memory::operand::{Source, Target};
+use crate::memory::untyped::Loan;
 use crate::memory::view::{Shared, ViewMut};
 use crate::plan::explain::Explanation;
 use crate::plan::leg::{Leg, Method, Plan};
@@ -128,8 +129,7 @@ impl Ferry {
     /// # Safety
     /// The operands' borrows last for the whole call.
     pub(super) unsafe fn copy_operands(&self, operands: [&Operand; 2], options: Options) -> Result<Route> {
-        let mut views = operands.iter().flat_map(|operand| operand.views());
-        views.try_for_each(|view| view.loan.check_not_lent(view.address()))?;
+        operands.iter().try_for_each(|operand| operand.check_loans(Loan::check_not_lent))?;
         // SAFETY: the caller borrows both sides and their lists until this returns, no queue holds them, and
         // the copy ends before that.
         unsafe {

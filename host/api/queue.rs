@@ -5,12 +5,12 @@ use super::ferry::Ferry;
 use super::scope::{Holder, ScopeState, unique};
 use crate::backend::device::Priority;
 use crate::base::error::{Error, Result};
+use crate::base::terms::Resource;
 use crate::base::terms::Route;
 use crate::exec::event::Event;
 use crate::exec::executor::Executor;
 use crate::exec::label::Label;
 use crate::exec::timeline::StreamUse;
-use crate::memory::describe::Resource;
 use crate::memory::operand::{Source, Target};
 use crate::memory::pool::Block;
 use crate::memory::untyped::{Loan, UntypedView};
@@ -268,8 +268,9 @@ impl<'a> Queue<'a> {
     ) -> Result<Route> {
         // The conversion is the caller's code, and could move a loan, so it comes before the check.
         let (operands, planner) = ([&src.operand(), &dst.operand()], self.planner(options.into()));
-        let mut views = operands.iter().flat_map(|operand| operand.views());
-        views.try_for_each(|view| self.accept(view.loan, view.address()))?;
+        operands
+            .iter()
+            .try_for_each(|operand| operand.check_loans(|loan, address| self.accept(loan, address)))?;
         // SAFETY: both are borrowed for `'a`, and any loans are this queue's.
         unsafe {
             let Some(request) = self.ferry.describe(operands)? else { return Ok(planner.options.route) };
@@ -277,10 +278,6 @@ impl<'a> Queue<'a> {
                 let mut plan = Plan::EMPTY;
                 let ticket = self.ferry.choose(&mut plan, planner, &request)?;
                 self.build_and_submit(Label::copy(&request.transfer, plan.route), ticket, |builder| {
-                    operands
-                        .iter()
-                        .filter_map(|operand| operand.owner())
-                        .for_each(|owner| builder.hold(owner));
                     lower(builder, &request, &mut plan, true)
                 })
             })

@@ -2,8 +2,8 @@
 
 use crate::base::error::Result;
 use crate::base::fork::Process;
+use crate::base::terms::Resource;
 use crate::exec::timeline::Timeline;
-use crate::memory::describe::Resource;
 use crate::memory::untyped::Loan;
 use parking_lot::Mutex;
 use std::collections::HashMap;

@@ -4,10 +4,12 @@ use crate::backend::device::ContextId;
 use crate::base::terms::Memory;
 use crate::layout::overlap::Runs;
 use crate::memory::untyped::{Loan, UntypedView};
+use cuferry_gpu::picks::Address;
 use std::ops::Range;
 
-/// What some memory is: its kind, its shift to the device's addresses, and the context that those hold for.
-pub type Nature = (Memory, usize, Option<ContextId>);
+/// What some memory is: its kind, its shift to the device's addresses, the context that those hold for, and
+/// its file.
+pub type Nature = (Memory, usize, Option<ContextId>, Option<Address>);
 
 /// Some bytes that are read, or written.
 #[derive(Clone)]
@@ -23,16 +25,11 @@ pub struct Use {
 
 impl Use {
     pub fn new(UntypedView { place, layout, loan }: &UntypedView, writes: bool) -> Self {
-        let (reach, moving) =
-            (layout.reach(), layout.axes().filter(|&(extent, stride)| extent > 1 && stride != 0));
+        let reach = layout.reach();
         Self {
             reach: place.address + reach.start..place.address + reach.end,
-            axes: if layout.is_contiguous() {
-                Box::default()
-            } else {
-                moving.map(|(extent, stride)| (extent, stride.abs())).collect()
-            },
-            nature: (place.memory, place.shift, place.context),
+            axes: if layout.is_contiguous() { Box::default() } else { layout.rising_axes().collect() },
+            nature: (place.memory, place.shift, place.context, place.file),
             writes,
             loan: *loan,
         }

@@ -1,6 +1,7 @@
 //! The library's one error type.
 
 use super::terms::{MAX_RANK, Memory, Refusal, Route};
+use cuferry_gpu::convert::Dtype;
 
 /// A result whose error is cuferry's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,6 +54,24 @@ pub enum Error {
         "index {index} at position {position} names a destination row that shares bytes with an earlier one"
     )]
     RowsOverlap { position: usize, index: i64 },
+    #[error("the first list of a pair has {first} indices, and the second has {second}")]
+    ListLengths { first: usize, second: usize },
+    #[error("array {array} of the stack has shape {found:?}, and array 0 has {expected:?}")]
+    StackShape { array: usize, expected: Vec<usize>, found: Vec<usize> },
+    #[error(
+        "array {array} of the stack has strides {found:?}, and array 0 has {expected:?}; a batch takes such arrays"
+    )]
+    StackStrides { array: usize, expected: Vec<isize>, found: Vec<isize> },
+    #[error("array {array} of the stack, in {found}, is not where array 0 is, in {expected}")]
+    StackMemory { array: usize, expected: &'static str, found: &'static str },
+    #[error("arrays {first} and {second} of the destination's stack share bytes")]
+    StackOverlap { first: usize, second: usize },
+    #[error("there is no conversion from {from} to {to}: only floats can be converted to, or scaled")]
+    NoConversion { from: Dtype, to: Dtype },
+    #[error("block {block}, at position {position}, is leased already")]
+    Leased { position: usize, block: usize },
+    #[error("{what} needs memory, not a file; copy it first")]
+    InFile { what: &'static str },
     #[error("the route `{route}` cannot make this copy: {reason}")]
     Route { route: Route, reason: Refusal },
     #[error("{what} needs {needed} memory, not {found} memory")]

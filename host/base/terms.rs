@@ -1,6 +1,11 @@
 //! The words that every layer and every error message share: kinds of memory, routes, and limits.
 
+use std::any::Any;
+use std::sync::Arc;
 use std::{fmt, str::FromStr};
+
+/// Anything that must stay alive while work is in flight.
+pub type Resource = Arc<dyn Any + Send + Sync>;
 
 /// The most driver calls for one copy. Past this many the driver takes seconds where a kernel takes
 /// microseconds.
@@ -119,4 +124,8 @@ pub enum Refusal {
     NotCapturable,
     #[error("it needs device or pinned memory, and there is none to spare")]
     NeedsMemory,
+    #[error("it moves bytes as they are, and cannot convert them")]
+    Converts,
+    #[error("only CPU threads can read a file")]
+    File,
 }

@@ -1,7 +1,7 @@
 //! The command line.
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use cuferry::harness::{Location, dtype_size};
+use cuferry::harness::{Location, dtype_named, dtype_size};
 use cuferry::{Goal, Memory, Options};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -116,8 +116,11 @@ pub struct Cases {
     #[arg(long, value_parser = memory, value_name = "MEMORY", requires = "shape")]
     pub to: Option<Memory>,
     /// The element type [default: f32]
-    #[arg(long, value_parser = dtype_size, requires = "shape")]
-    pub dtype: Option<usize>,
+    #[arg(long, value_parser = sized_type, requires = "shape")]
+    pub dtype: Option<(String, usize)>,
+    /// Converts the elements to this float type: f64, f32, f16, bf16, e4m3 or e5m2
+    #[arg(long, value_parser = dtype_named, value_name = "DTYPE", requires = "shape")]
+    pub to_dtype: Option<cuferry::Dtype>,
     /// The part of the array to copy, in NumPy's notation, such as ':,:,1'
     #[arg(long, allow_hyphen_values = true, requires = "shape")]
     pub slice: Option<String>,
@@ -127,6 +130,11 @@ pub struct Cases {
     /// Copies into the part, from a packed array, instead of out of it
     #[arg(long, requires = "shape")]
     pub into_slice: bool,
+}
+
+/// A type's name, and its size.
+fn sized_type(name: &str) -> Result<(String, usize), String> {
+    dtype_size(name).map(|size| (name.into(), size))
 }
 
 #[derive(Clone)]

@@ -92,20 +92,19 @@ fn entries(cases: &Cases) -> Result<Vec<Entry>, Box<dyn Error>> {
     let mut entries = match (&cases.file, &cases.shape, cases.from.zip(cases.to)) {
         (Some(file), ..) => harness::read_cases(file)?.into_iter().map(Entry::from).collect(),
         (_, Some(shape), Some((from, to))) => {
-            let (elem, permute) = (cases.dtype.unwrap_or(4), cases.permute.clone().map(|order| order.0));
-            vec![
-                Shape {
-                    from,
-                    to,
-                    elem,
-                    shape: shape.0.clone(),
-                    slice: cases.slice.clone(),
-                    permute,
-                    into_slice: cases.into_slice,
-                }
-                .case()?
-                .into(),
-            ]
+            let (dtype, elem) = cases.dtype.clone().unwrap_or(("f32".into(), 4));
+            let (slice, permute) = (cases.slice.clone(), cases.permute.clone().map(|order| order.0));
+            let shape = Shape {
+                from,
+                to,
+                elem,
+                shape: shape.0.clone(),
+                slice,
+                permute,
+                into_slice: cases.into_slice,
+            };
+            let converting = |to| shape.converting_case([harness::dtype_named(&dtype)?, to]);
+            vec![cases.to_dtype.map_or_else(|| shape.case(), converting)?.into()]
         }
         _ => suite::full(),
     };

@@ -5,10 +5,11 @@ use super::resident::Resident;
 use super::resources::Resources;
 use super::rings::{Demand, StagingRings};
 use super::{cpu, staging};
-use crate::backend::op::{Dma, Op};
+use crate::backend::op::Op;
 use crate::base::error::Result;
 use crate::base::terms::Memory;
-use crate::layout::indices::check_list;
+use crate::layout::indices::check_picks;
+use crate::layout::picks::Role;
 use crate::layout::transfer::Transfer;
 use crate::plan::dma::DmaShape;
 use crate::route::dma;
@@ -57,21 +58,24 @@ impl Engine {
         // SAFETY: the caller keeps the memory for the whole call, each way ends its work before it returns,
         // and by then the lists are checked.
         unsafe {
-            let transfer = self.with_checked_lists(step)?;
+            let transfers = self.with_checked_lists(step)?;
+            let transfer = &transfers[0];
             match &step.way {
-                HostWay::Cpu => cpu::run(&resources.crew, &transfer, &resources.profile.tuning),
+                HostWay::Cpu => {
+                    cpu::copy::on_all_threads(&resources.crew, transfer, &resources.profile.tuning)?
+                }
                 HostWay::Staged(plan) => {
                     // A kernel may wait for a multiprocessor, and then leaves the link idle.
-                    let bytes = transfer.bytes();
+                    let bytes = transfers.iter().map(Transfer::bytes).fold(0, usize::saturating_add);
                     let fills = (bytes >= resources.profile.tuning.filling_bytes && !plan.by_kernel)
                         .then_some(plan.host);
                     let (asked, lease) =
                         (Instant::now(), self.rings.lease(resources, Demand { bytes, fills })?);
                     waited = asked.elapsed();
-                    staging::run(resources, lease.ring(), &transfer, plan)?;
+                    staging::run(resources, &lease, &transfers, bytes, plan)?;
                 }
-                HostWay::Resident => self.resident.copy(resources, &transfer)?,
-                HostWay::Driver(shape) => self.by_driver(&transfer, shape)?,
+                HostWay::Resident => self.resident.copy(resources, transfer)?,
+                HostWay::Driver(shape) => self.by_driver(transfer, shape)?,
             }
         }
         Ok(waited)
@@ -96,13 +100,14 @@ impl Engine {
     /// # Safety
     /// The result is only submitted under `Stream::submit`'s promise for all that the step names.
     pub unsafe fn as_call(&self, step: &HostStep) -> Option<Op> {
-        if !matches!(step.way, HostWay::Cpu) || step.transfer.has_unchecked_picks() {
+        if !matches!(step.way, HostWay::Cpu) || step.transfers[0].can_fail() {
             return None;
         }
         let Resources { crew, profile, .. } = &self.resources;
-        let (crew, transfer, tuning) = (*crew, step.transfer.clone(), profile.tuning.clone());
+        let (crew, transfer, tuning) = (*crew, step.transfers[0].clone(), profile.tuning.clone());
         // SAFETY: whoever submits the call keeps both sides and their checked lists until it has run.
-        Some(Op::Call(Arc::new(move || unsafe { cpu::run(&crew, &transfer, &tuning) })))
+        let copy = move || unsafe { cpu::copy::on_all_threads(&crew, &transfer, &tuning) };
+        Some(Op::Call(Arc::new(move || copy().expect("only reading a file can fail"))))
     }
 
     /// Fetches and checks any indices that were not ready when the copy was planned. The transfer that comes
@@ -110,24 +115,26 @@ impl Engine {
     ///
     /// # Safety
     /// As [`run`](Self::run).
-    unsafe fn with_checked_lists<'a>(&self, step: &'a HostStep) -> Result<Cow<'a, Transfer>> {
-        let mut transfer = Cow::Borrowed(&step.transfer);
-        for (end, room) in step.lists.iter().enumerate() {
-            let Some(room) = room else { continue };
-            let count = transfer.axes[0].extent;
-            let pick = transfer.to_mut().sides[end].pick.as_mut().expect("the room is for a list");
-            let list = pick.host.or(pick.device).expect("a list is somewhere").get();
-            let fetch =
-                Dma::flat([list, room.address()], [pick.host.is_some(), true], count * pick.kind.size());
-            [pick.host, pick.device] = room.addresses();
-            // SAFETY: the caller keeps the list readable. It is whole, since only checked lists are cut into
-            // parts before this. The room is the step's, and is filled before it is checked.
-            unsafe {
-                self.resources.lanes.run(|lane| lane.submit(&Op::Copy(fetch)))?;
-                check_list(pick, count, &step.clashes)?;
-            }
-            pick.checked = true;
+    unsafe fn with_checked_lists<'a>(&self, step: &'a HostStep) -> Result<Cow<'a, [Transfer]>> {
+        if step.rooms.is_empty() {
+            return Ok(step.transfers[..].into());
         }
-        Ok(transfer)
+        let mut transfer = step.transfers[0].clone();
+        let mut late = Vec::from_iter(transfer.picks.iter_mut().filter(|pick| !pick.list.checked));
+        self.resources.lanes.run(|lane| {
+            let mut result = Ok(());
+            for (pick, room) in late.iter_mut().zip(&step.rooms) {
+                // SAFETY: the caller keeps the list readable, the room is the step's, and the lane is waited for.
+                let submit = |op| result = result.clone().and_then(|()| unsafe { lane.submit(&op) });
+                pick.list = dma::copy_list(&pick.list, room.side(0), &self.resources.profile, submit);
+            }
+            result
+        })?;
+        for own in late.chunk_by_mut(|_, next| next.role == Role::Second) {
+            // SAFETY: the lists lie in the step's rooms, which have just been filled.
+            let skips = unsafe { check_picks(own[0], own.get(1).map(|second| &**second), &step.clashes) }?;
+            own.iter_mut().for_each(|pick| (pick.list.checked, pick.skips) = (true, skips));
+        }
+        Ok(vec![transfer].into())
     }
 }

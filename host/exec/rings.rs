@@ -5,6 +5,7 @@ use crate::base::error::Result;
 use crate::layout::side::End;
 use crate::memory::pool::Block;
 use parking_lot::{Condvar, Mutex};
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 /// Segments in a ring.
@@ -58,6 +59,11 @@ struct Stock {
 }
 
 impl Stock {
+    fn remove(&mut self, running: Demand) {
+        let at = self.running.iter().position(|&other| other == running).expect("the transfer is running");
+        self.running.swap_remove(at);
+    }
+
     /// Whether fewer than `most` transfers are ahead of a waiting one, of those that it does not overtake, and
     /// none fills its direction if it would too. All that fill one direction share a ring, so they count once.
     fn admits(&self, number: u64, Demand { bytes, fills }: Demand, most: usize) -> bool {
@@ -110,7 +116,7 @@ impl StagingRings {
         stock.waiting.retain(|other| other.0 != number);
         let ring = ring.inspect_err(|_| _ = self.returned.notify_all())?;
         stock.running.push(demand);
-        Ok(Lease { rings: self, ring: Some(ring), demand })
+        Ok(Lease { rings: self, ring: Some(ring), demand: demand.into() })
     }
 
     /// Frees the rings that are not in use.
@@ -124,10 +130,22 @@ pub struct Lease<'a> {
     rings: &'a StagingRings,
     /// `None` only during `drop`.
     ring: Option<StagingRing>,
-    demand: Demand,
+    demand: Cell<Demand>,
 }
 
 impl Lease<'_> {
+    /// Lets the next transfer in this direction start packing, since this one has nearly ended.
+    pub fn make_way(&self) {
+        let old = self.demand.get();
+        if old.fills.is_some() {
+            self.demand.set(Demand { fills: None, ..old });
+            let mut stock = self.rings.stock.lock();
+            stock.remove(old);
+            stock.running.push(self.demand.get());
+            self.rings.returned.notify_all();
+        }
+    }
+
     pub fn ring(&self) -> &StagingRing {
         self.ring.as_ref().expect("a lease has its ring until it is dropped")
     }
@@ -136,9 +154,7 @@ impl Lease<'_> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let mut stock = self.rings.stock.lock();
-        let at =
-            stock.running.iter().position(|&other| other == self.demand).expect("the transfer is running");
-        stock.running.swap_remove(at);
+        stock.remove(self.demand.get());
         stock.idle.extend(self.ring.take().filter(|ring| !ring.is_spare));
         self.rings.returned.notify_all();
     }

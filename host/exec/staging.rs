@@ -4,13 +4,14 @@
 //! those into parts that each have one thread. Only the calling thread talks to the driver: its lock puts
 //! contending threads to sleep for longer than a segment takes.
 
-use super::cpu;
+use super::cpu::copy as cpu;
 use super::lanes::Lane;
 use super::resources::Resources;
-use super::rings::{SLOTS, StagingRing};
+use super::rings::{Lease, SLOTS, StagingRing};
+use super::segments::{Piece, Segments};
 use crate::backend::op::Op;
 use crate::backend::stream::Mark;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::threads::crew::{Help, Leaving};
 use crate::layout::chunks::Chunks;
 use crate::layout::side::End;
@@ -21,20 +22,22 @@ use crate::plan::profile::Profile;
 use crate::plan::staging::Staging;
 use crate::route::{dma, kernel};
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// Once the link has kept it waiting, the calling thread sleeps for this share of the time so far.
 const NAP_SHARE: u32 = 16;
 const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// With this many segments left to send, the next transfer may start. It takes about as long to fill its first.
+const HANDING_OVER: usize = 2;
 
 /// One staged transfer. Its methods rely on the promise made to [`run`].
 struct StagedCopy<'a> {
     resources: &'a Resources,
     ring: &'a StagingRing,
     plan: &'a Staging,
-    segments: Chunks<'a>,
+    segments: Segments<'a>,
     segment_bytes: usize,
     /// Parts in each segment.
     parts: usize,
@@ -47,6 +50,8 @@ struct StagedCopy<'a> {
     finished: [AtomicUsize; SLOTS],
     /// The calling thread has left, so no more will open.
     stopped: AtomicBool,
+    /// Why a part could not be read. That part never counts as finished.
+    failure: OnceLock<Error>,
 }
 
 /// Stops the helpers when the calling thread leaves, also in a panic.
@@ -59,9 +64,9 @@ impl Drop for Stopping<'_> {
 }
 
 impl StagedCopy<'_> {
-    /// The leg between a segment's slot and one end.
-    fn leg(&self, segment: usize, end: End) -> Transfer {
-        self.segments.get(segment).leg(end, self.ring.block.side(segment % SLOTS * self.segment_bytes))
+    /// The leg between a piece's place in its segment's slot and one end.
+    fn leg(&self, segment: usize, (piece, start): &Piece, end: End) -> Transfer {
+        piece.leg(end, self.ring.block.side(segment % SLOTS * self.segment_bytes + start))
     }
 
     fn is_open(&self, part: usize) -> bool {
@@ -74,20 +79,41 @@ impl StagedCopy<'_> {
 
     /// DMA to or from lines that a core still has in its own cache runs at half speed, so they are kept out.
     /// Threads that unpack short runs have no time for that, and their other traffic evicts the lines anyway.
-    unsafe fn copy(&self, piece: Transfer) {
-        let (slot, tuning) = (piece.reach(self.plan.host.other()), &self.resources.profile.tuning);
-        // SAFETY: the caller vouches for the piece.
+    unsafe fn copy(&self, chunk: Transfer) -> Result<()> {
+        let (slot, tuning) = (chunk.reach(self.plan.host.other()), &self.resources.profile.tuning);
+        let has_long_runs = chunk.run_bytes() >= tuning.long_run_bytes;
+        // SAFETY: the caller vouches for the chunk.
         unsafe {
             match self.plan.host {
-                _ if self.parts == 1 => cpu::copy(&piece, false, tuning),
-                _ if piece.run_bytes() >= tuning.long_run_bytes => {
-                    cpu::copy(&piece, self.streaming, tuning);
-                    cpu::demote(slot);
+                _ if self.parts == 1 => cpu::here(&chunk, false, tuning),
+                End::Src if chunk.conversion.is_some() => cpu::here(&chunk, true, tuning),
+                End::Src if !has_long_runs && chunk.picks.iter().all(|pick| !pick.skips) => {
+                    cpu::pack(chunk, tuning)
                 }
-                End::Src => cpu::pack(piece, tuning),
-                End::Dst => cpu::copy(&piece, false, tuning),
+                End::Dst if !has_long_runs => cpu::here(&chunk, false, tuning),
+                _ => cpu::here(&chunk, self.streaming, tuning).inspect(|()| cpu::demote(slot)),
             }
         }
+    }
+
+    /// Packs or unpacks one part of a segment: the chunks of its pieces that start in that part of the slot.
+    unsafe fn copy_part(&self, segment: usize, part: usize) -> Result<()> {
+        let pieces = self.segments.get(segment);
+        let end_of = |(piece, start): &Piece| start + piece.bytes();
+        let share = pieces.last().map_or(0, end_of).div_ceil(self.parts);
+        let own = part * share..(part + 1) * share;
+        let touching = pieces[pieces.partition_point(|piece| end_of(piece) <= own.start)..].iter();
+        for piece @ (_, start) in touching.take_while(|(_, start)| *start < own.end) {
+            let leg = self.leg(segment, piece, self.plan.host);
+            let chunks = Chunks::new(&leg, share.next_multiple_of(128).min(cpu::BOUNCE_BYTES));
+            let first_from = |at: usize| {
+                (at.saturating_sub(*start) * chunks.len()).div_ceil(leg.bytes()).min(chunks.len())
+            };
+            // SAFETY: each chunk is in one part, which is this thread's, and the device is done with the slot.
+            (first_from(own.start)..first_from(own.end))
+                .try_for_each(|chunk| unsafe { self.copy(chunks.get(chunk)) })?;
+        }
+        Ok(())
     }
 
     /// Packs or unpacks the next part, if one is open.
@@ -96,15 +122,11 @@ impl StagedCopy<'_> {
         let Ok(part) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) else {
             return false;
         };
-        let leg = self.leg(part / self.parts, self.plan.host);
-        let pieces =
-            Chunks::new(&leg, leg.bytes().div_ceil(self.parts).next_multiple_of(128).min(cpu::BOUNCE_BYTES));
-        let each = pieces.len().div_ceil(self.parts);
-        for piece in (part % self.parts * each..pieces.len()).take(each) {
-            // SAFETY: the piece is this thread's, and the device is done with the slot.
-            unsafe { self.copy(pieces.get(piece)) };
+        // SAFETY: the part is this thread's.
+        match unsafe { self.copy_part(part / self.parts, part % self.parts) } {
+            Ok(()) => _ = self.finished[part / self.parts % SLOTS].fetch_add(1, Ordering::Release),
+            Err(error) => _ = self.failure.set(error),
         }
-        self.finished[part / self.parts % SLOTS].fetch_add(1, Ordering::Release);
         true
     }
 
@@ -133,27 +155,30 @@ impl StagedCopy<'_> {
 
     /// Sends a segment over the link. The CPU is done with its slot.
     unsafe fn send(&self, lane: &mut Lane, segment: usize) -> Result<()> {
-        let (leg, Resources { profile, kernels, .. }) =
-            (self.leg(segment, self.plan.host.other()), self.resources);
+        let (pieces, Resources { profile, kernels, .. }) = (self.segments.get(segment), self.resources);
+        let legs = pieces.iter().map(|piece| self.leg(segment, piece, self.plan.host.other()));
         let mut result = Ok(());
         // SAFETY: the lane is waited for before the ring goes back.
         let mut submit = |op: Op| result = result.clone().and_then(|()| unsafe { lane.submit(&op) });
         // A segment's size and alignment are known only now, so its calls are decided here.
-        if self.plan.by_kernel && !leg.axes.is_empty() {
-            let launch = |part, launch| {
-                submit(kernel::launch(kernels, &part, &launch, Default::default(), Default::default()))
-            };
-            launches(leg, profile, &self.plan.options, launch)
-                .expect("a kernel reaches the ring and the device");
-        } else {
+        match (pieces.len() == 1).then(|| legs.clone().next()).flatten() {
+            Some(leg) if self.plan.by_kernel && !leg.axes.is_empty() => {
+                let launch = |part, launch| {
+                    submit(kernel::launch(kernels, &part, &launch, &Default::default(), Default::default()))
+                };
+                launches(leg, profile, &self.plan.options, launch)
+                    .expect("a kernel reaches the ring and the device");
+            }
             // SAFETY: the transfer's lists are checked and alive.
-            unsafe { dma::calls(&leg, &DmaShape::of(&leg, profile), &profile.tuning, submit) };
+            Some(leg) => unsafe { dma::calls(&leg, &DmaShape::of(&leg, profile), &profile.tuning, submit) },
+            // SAFETY: the transfers' lists are checked and alive.
+            None => unsafe { dma::joined_calls(legs, &profile.tuning, submit) },
         }
         result
     }
 
     /// The calling thread's loop: sends what is ready, opens what has landed, and works if help is short.
-    unsafe fn lead(&self, lane: &mut Lane, help: &Help, helpers: usize) -> Result<()> {
+    unsafe fn lead(&self, lane: &mut Lane, lease: &Lease, help: &Help, helpers: usize) -> Result<()> {
         let (count, upload, tuning) =
             (self.segments.len(), self.plan.host == End::Src, &self.resources.profile.tuning);
         let [between_queries, patience] =
@@ -161,6 +186,7 @@ impl StagedCopy<'_> {
         let (mut sent, mut crossing) = (0, VecDeque::<Arc<dyn Mark>>::new());
         let [mut last_progress, mut next_query] = [Instant::now(); 2];
         while !help.has_failed() {
+            self.failure.get().cloned().map_or(Ok(()), Err)?;
             let ready =
                 if upload { self.is_finished(sent) } else { sent < SLOTS || self.is_finished(sent - SLOTS) };
             let mut progressed = sent < count && ready;
@@ -171,6 +197,9 @@ impl StagedCopy<'_> {
                     crossing.push_back(lane.stream.record()?);
                 }
                 sent += 1;
+                if sent + HANDING_OVER == count {
+                    lease.make_way();
+                }
             } else if sent == count && (count.saturating_sub(SLOTS)..count).all(|last| self.is_finished(last))
             {
                 break;
@@ -203,17 +232,20 @@ impl StagedCopy<'_> {
     }
 }
 
+/// Stages transfers that go one way and have `bytes` bytes in all.
+///
 /// # Safety
 /// Both sides are valid, and nobody else uses them or the ring until this returns. Any index lists are
-/// checked, and one that a kernel needs is mapped. The transfer is in the order of its host side.
+/// checked, and one that a kernel needs is mapped.
 pub unsafe fn run(
     resources: &Resources,
-    ring: &StagingRing,
-    transfer: &Transfer,
+    lease: &Lease,
+    transfers: &[Transfer],
+    bytes: usize,
     plan: &Staging,
 ) -> Result<()> {
     let Resources { crew, profile: Profile { tuning, .. }, lanes, .. } = resources;
-    let (host, bytes) = (plan.host, transfer.bytes());
+    let (host, ring) = (plan.host, lease.ring());
     let threads = if resources.is_helped(plan) { plan.threads.min(crew.threads()) } else { 1 };
     if plan.threads > 1 {
         crew.note_work();
@@ -224,7 +256,7 @@ pub unsafe fn run(
         resources,
         ring,
         plan,
-        segments: Chunks::new(transfer, segment_bytes),
+        segments: Segments::new(transfers, segment_bytes),
         segment_bytes,
         parts: if threads == 1 { 1 } else { parts },
         streaming: host == End::Dst && bytes >= tuning.streaming_bytes,
@@ -232,12 +264,13 @@ pub unsafe fn run(
         open: AtomicUsize::new(if host == End::Src { SLOTS } else { 0 }),
         finished: Default::default(),
         stopped: AtomicBool::new(false),
+        failure: OnceLock::new(),
     };
     // SAFETY: the caller keeps both sides and the ring until this returns, which is after the lane's wait.
     lanes.run(|lane| unsafe {
         crew.run(threads, &|| staged.help(), |help| {
             let _stopping = Stopping(&staged.stopped);
-            staged.lead(lane, help, threads - 1)
+            staged.lead(lane, lease, help, threads - 1)
         })
     })
 }

@@ -295,7 +295,8 @@ impl Timeline {
     pub unsafe fn run(&self, program: &Program, doorbell: &Doorbell, label: Label) -> Result<()> {
         let Engine { resources, learning, .. } = &*self.engine;
         let run = |state: &mut State| {
-            let ticket = program.ticket.as_ref().filter(|_| !program.needs_host());
+            // A lone host step times itself.
+            let ticket = program.ticket.as_ref().filter(|_| program.steps.len() > 1 || !program.needs_host());
             let start = ticket.map(|_| Instant::now());
             if program.rings {
                 doorbell.reset();

@@ -1,7 +1,8 @@
 //! One case: a copy to check or time, as a case file describes it.
 
+use super::dtypes::dtype_named;
 use super::pattern::MARGIN;
-use crate::{Error, Explanation, Layout, MAX_RANK, Memory, Options, Outline, Profile, Result};
+use crate::{Dtype, Error, Explanation, Layout, MAX_RANK, Memory, Options, Outline, Profile, Result};
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
 
@@ -87,12 +88,19 @@ pub struct SideSpec {
     pub rows: Option<usize>,
     /// The picked rows.
     pub index: Option<Picked>,
+    /// The elements' type. If the two sides name different ones, the copy converts.
+    #[serde(default, deserialize_with = "read_dtype")]
+    pub dtype: Option<Dtype>,
+}
+
+fn read_dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dtype>, D::Error> {
+    dtype_named(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
 }
 
 impl From<Location> for SideSpec {
     /// A row-major array.
     fn from(memory: Location) -> Self {
-        Self { memory, offset: 0, strides: None, bytes: None, rows: None, index: None }
+        Self { memory, offset: 0, strides: None, bytes: None, rows: None, index: None, dtype: None }
     }
 }
 
@@ -117,11 +125,11 @@ impl SideSpec {
 
 /// A copy to check or time.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "Written")]
 pub struct Case {
     /// Its name in reports.
     pub name: String,
-    /// Bytes in an element.
+    /// Bytes in an element of the source.
     pub elem: usize,
     /// The shape of what is copied.
     pub shape: Vec<usize>,
@@ -131,12 +139,35 @@ pub struct Case {
     pub dst: SideSpec,
 }
 
-/// A case's checked layouts, source first. Each has a last axis for the bytes of an element.
+/// A case as its file has it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    name: String,
+    elem: Option<usize>,
+    shape: Vec<usize>,
+    src: SideSpec,
+    dst: SideSpec,
+}
+
+impl TryFrom<Written> for Case {
+    type Error = &'static str;
+
+    fn try_from(Written { name, elem, shape, src, dst }: Written) -> Result<Self, Self::Error> {
+        let elem =
+            elem.or(src.dtype.map(Dtype::size)).ok_or("missing field `elem`, or a `dtype` for `src`")?;
+        Ok(Self { name, elem, shape, src, dst })
+    }
+}
+
+/// A case's checked layouts, source first. Unless it converts, each has a last axis for the bytes of an element.
 pub(super) struct Geometry {
     pub memory: [Memory; 2],
     pub layouts: [Layout; 2],
     pub bytes: [usize; 2],
     pub in_place: bool,
+    /// The two types, if it converts.
+    pub types: Option<[Dtype; 2]>,
 }
 
 impl Case {
@@ -151,8 +182,21 @@ impl Case {
         Self { name: name.into(), elem, shape: shape.to_vec(), src: src.into(), dst: dst.into() }
     }
 
+    /// The two types, if they differ.
+    fn types(&self) -> Result<Option<[Dtype; 2]>> {
+        match (self.src.dtype, self.dst.dtype) {
+            (Some(from), _) if from.size() != self.elem => {
+                Err(Error::Case { cause: "`elem` is not the size of the source's `dtype`" })
+            }
+            (None, Some(_)) => {
+                Err(Error::Case { cause: "the destination's `dtype` needs one for the source" })
+            }
+            (from, to) => Ok(from.zip(to).filter(|(from, to)| from != to).map(Into::into)),
+        }
+    }
+
     fn layout(&self, side: &SideSpec, bytes: usize) -> Result<Layout> {
-        let mut shape = self.shape.clone();
+        let (mut shape, elem) = (self.shape.clone(), side.dtype.map_or(self.elem, Dtype::size));
         match (side.rows, &side.index, shape.first_mut()) {
             (None, None, _) => {}
             (Some(rows), Some(picked), Some(count)) => {
@@ -173,12 +217,14 @@ impl Case {
             _ => return Err(Error::Case { cause: "`rows` and `index` need each other" }),
         }
         Error::limit("the number of axes", shape.len(), 0, MAX_RANK - 1)?;
-        let mut strides =
-            side.strides.clone().unwrap_or(Layout::dense(&shape, self.elem)?.strides().to_vec());
+        let mut strides = side.strides.clone().unwrap_or(Layout::dense(&shape, elem)?.strides().to_vec());
         let before = |_| Error::OutOfBounds { start: side.offset.into(), end: side.offset.into(), bytes };
         let offset = side.offset.try_into().map_err(before)?;
-        Layout::strided(offset, &shape, &strides, self.elem, bytes)?;
-        shape.push(self.elem);
+        let of_elements = Layout::strided(offset, &shape, &strides, elem, bytes)?;
+        if self.types()?.is_some() {
+            return Ok(of_elements);
+        }
+        shape.push(elem);
         strides.push(1);
         Layout::strided(offset, &shape, &strides, 1, bytes)
     }
@@ -200,7 +246,7 @@ impl Case {
         }
         let bytes = [self.src.bytes.unwrap_or(ends[0] + MARGIN), sized_by.bytes.unwrap_or(ends[1] + MARGIN)];
         Error::limit("an allocation's size", bytes[0].max(bytes[1]), 0, LARGEST_ALLOCATION)?;
-        Ok(Geometry { memory: [source, target], layouts, bytes, in_place })
+        Ok(Geometry { memory: [source, target], layouts, bytes, in_place, types: self.types()? })
     }
 
     /// Predicts the copy from a profile, with no device and no memory.
@@ -208,12 +254,13 @@ impl Case {
     /// # Errors
     /// If the case is not a valid copy, or the options' route cannot make it.
     pub fn explain(&self, profile: &Profile, options: Options) -> Result<Explanation> {
-        let Geometry { memory, layouts, in_place, .. } = self.geometry()?;
+        let Geometry { memory, layouts, in_place, types, .. } = self.geometry()?;
         let [src, dst] = [(0, &self.src), (1, &self.dst)].map(|(end, side)| Outline {
             memory: memory[end],
             layout: layouts[end],
             picked: side.rows.map(|_| self.shape[0]),
             sorted: false,
+            dtype: types.map(|types| types[end]),
             unchecked: side.index == Some(Picked::Random) && memory[end] != Memory::Pageable,
         });
         profile.explain(src, dst, in_place, options)

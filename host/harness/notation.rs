@@ -1,21 +1,7 @@
 //! One case from a shape and a slice in NumPy's notation.
 
 use super::case::{Case, SideSpec};
-use crate::{Layout, Memory};
-
-/// The bytes in an element of a type such as `f32`, `bf16`, `uint8` or `complex64`.
-///
-/// # Errors
-/// A message, if the name is no such type.
-pub fn dtype_size(name: &str) -> Result<usize, String> {
-    const FAMILIES: [&str; 10] = ["u", "i", "f", "bf", "c", "uint", "int", "float", "bfloat", "complex"];
-    let name = name.trim().to_ascii_lowercase();
-    let (family, bits) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
-    match bits.parse::<usize>() {
-        Ok(bits @ 8..=1024) if FAMILIES.contains(&family) && bits % 8 == 0 => Ok(bits / 8),
-        _ => Err(format!("`{name}` is not a type with its size in bits, such as u8, bf16, f32 or complex64")),
-    }
-}
+use crate::{Dtype, Layout, Memory};
 
 /// A copy between part of an array and a packed array.
 #[derive(Clone, Debug)]
@@ -95,14 +81,29 @@ impl Shape {
     /// # Errors
     /// A message that says what is wrong with the shape, slice or order.
     pub fn case(&self) -> Result<Case, String> {
-        let whole = Layout::dense(&self.shape, self.elem).map_err(|error| error.to_string())?;
+        self.case_of(None)
+    }
+
+    /// The case that converts from the first type to the second. Their sizes count, and not `elem`.
+    ///
+    /// # Errors
+    /// As [`case`](Self::case).
+    pub fn converting_case(&self, types: [Dtype; 2]) -> Result<Case, String> {
+        self.case_of(Some(types))
+    }
+
+    fn case_of(&self, types: Option<[Dtype; 2]>) -> Result<Case, String> {
+        let sizes = types.map_or([self.elem; 2], |types| types.map(Dtype::size));
+        let whole = Layout::dense(&self.shape, sizes[usize::from(self.into_slice)])
+            .map_err(|error| error.to_string())?;
         let part = self.slice.as_ref().map_or(Ok(whole), |text| slice(whole, text))?;
         let part = self
             .permute
             .as_ref()
             .map_or(Ok(part), |order| part.permute(order))
             .map_err(|error| error.to_string())?;
-        let mut sides = [self.from, self.to].map(SideSpec::from);
+        let mut sides = [0, 1]
+            .map(|end| SideSpec { dtype: types.map(|types| types[end]), ..[self.from, self.to][end].into() });
         let side = &mut sides[usize::from(self.into_slice)];
         *side = side.clone().strided(part.offset(), part.strides());
         let extents: Vec<_> = self.shape.iter().map(usize::to_string).collect();
@@ -110,7 +111,7 @@ impl Shape {
         let [src, dst] = sides;
         Ok(Case::new(
             format!("{}{part_name} {} to {}", extents.join("x"), self.from, self.to),
-            self.elem,
+            sizes[0],
             part.shape(),
             src,
             dst,

@@ -1,7 +1,8 @@
 //! The bytes that a source holds, and a plain reference for what a copy should leave.
 
 use super::experiment::Check;
-use crate::{Buffer, Ferry, Layout, Memory, Result, Route, Strided};
+use crate::{Buffer, Dtype, Ferry, Layout, Memory, Result, Route, Strided};
+use bytemuck::Pod;
 use rayon::prelude::*;
 
 /// What a destination holds before a copy.
@@ -26,8 +27,19 @@ pub fn fill_pattern(bytes: &mut [u8], start: usize) {
     tail.iter_mut().zip(word(first + words.len())).for_each(|(byte, value)| *byte = value);
 }
 
-/// The bytes that `layout` names in a whole allocation.
-pub fn part<'a, A>(all: Strided<'a, u8, A>, layout: &Layout) -> Result<Strided<'a, u8, A>> {
+/// Fills `out` with the numbers that a case's source holds from position `start` on, converted one by one.
+pub fn fill_converted(out: &mut [u8], start: usize, [from, to]: [Dtype; 2]) {
+    for (number, out) in out.chunks_mut(to.size()).enumerate() {
+        let mut bits = [0; 8];
+        fill_pattern(&mut bits[..from.size()], start + number * from.size());
+        out.copy_from_slice(
+            &from.convert_bits(u64::from_le_bytes(bits), to, None).to_le_bytes()[..to.size()],
+        );
+    }
+}
+
+/// The elements that `layout` names in a whole allocation.
+pub fn part<'a, T: Pod, A>(all: Strided<'a, u8, A>, layout: &Layout) -> Result<Strided<'a, T, A>> {
     all.as_strided(layout.offset(), layout.shape(), layout.strides())
 }
 
@@ -112,10 +124,16 @@ pub fn compare(ferry: &Ferry, buffer: &Buffer<u8>, expected: &[u8]) -> Result<Ch
 /// How many rows a copy picks, and the row that each end, 0 or 1, has at each position.
 pub type PickedRows<'a> = (usize, &'a dyn Fn(usize, usize) -> i64);
 
-/// Writes into `after` what copying between two layouts of bytes leaves there, if the source holds the
+/// Writes into `after` what copying between two layouts, of bytes or of numbers of these `types`, leaves
+/// there, if the source holds the
 /// pattern. It shares no code with the routes: it visits each element, or each row that is contiguous on both
 /// sides.
-pub fn reference(after: &mut [u8], layouts: &[Layout; 2], picked: Option<PickedRows<'_>>) {
+pub fn reference(
+    after: &mut [u8],
+    layouts: &[Layout; 2],
+    picked: Option<PickedRows<'_>>,
+    types: Option<[Dtype; 2]>,
+) {
     let mut shape = layouts[0].shape().to_vec();
     if let Some((count, _)) = picked {
         shape[0] = count;
@@ -125,11 +143,12 @@ pub fn reference(after: &mut [u8], layouts: &[Layout; 2], picked: Option<PickedR
     }
     let (mut run, fixed) = (1, usize::from(picked.is_some()));
     while shape.len() > fixed
-        && layouts.iter().all(|layout| layout.strides()[shape.len() - 1] == run as isize)
+        && layouts.iter().all(|layout| layout.strides()[shape.len() - 1] == (run * layout.elem()) as isize)
     {
         run *= shape.pop().expect("the shape is not empty");
     }
-    Reference { after, layouts, picked, shape: &shape, run }.visit(0, layouts.map(|layout| layout.offset()));
+    Reference { after, layouts, picked, shape: &shape, run, types }
+        .visit(0, layouts.map(|layout| layout.offset()));
 }
 
 struct Reference<'a> {
@@ -138,6 +157,7 @@ struct Reference<'a> {
     picked: Option<PickedRows<'a>>,
     shape: &'a [usize],
     run: usize,
+    types: Option<[Dtype; 2]>,
 }
 
 impl Reference<'_> {
@@ -155,9 +175,12 @@ impl Reference<'_> {
 
     #[inline]
     fn copy_run(&mut self, [from, to]: [usize; 2]) {
-        match self.run {
-            1 => self.after[to] = word(from / 8)[from % 8],
-            run => fill_pattern(&mut self.after[to..to + run], from),
+        match (self.run, self.types) {
+            (run, Some(types)) => {
+                fill_converted(&mut self.after[to..to + run * types[1].size()], from, types)
+            }
+            (1, None) => self.after[to] = word(from / 8)[from % 8],
+            (run, None) => fill_pattern(&mut self.after[to..to + run], from),
         }
     }
 }

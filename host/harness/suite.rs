@@ -124,6 +124,7 @@ pub fn full() -> Vec<Entry> {
         Entry::new("pin-and-free-1GiB", |ferry| Pinning::new(ferry, 1 << 30)),
         Entry::new("cpu-read", |ferry| Reading::new(ferry, 256 * MIB)),
     ]);
+    entries.extend(super::jobs::entries());
     entries.extend(super::load::entries());
     entries
 }

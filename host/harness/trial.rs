@@ -5,38 +5,67 @@ use super::experiment::{Check, Driver, Experiment, Listed, time_calls};
 use super::pattern::{self, Contents};
 use super::picks::{RowSets, Table};
 use super::results::Outcome;
-use crate::{Buffer, Explanation, Ferry, Layout, Options, Result, Route, Shared};
+use crate::{Buffer, Converted, Dtype, Explanation, Ferry, Layout, Options, Result, Route, Shared};
+use cuferry_gpu::with_bits;
 use std::time::Duration;
 
 /// The method that makes one driver copy for each row.
 pub const BY_ROWS: &str = "row-loop";
 
-/// Calls `$ferry.$call` on two views, picking the rows of turn `$turn` where a side has sets.
+/// Evaluates an expression with a view, or with the rows that a set of indices picks from it.
 macro_rules! with_rows {
-    ($ferry:ident.$call:ident($views:expr, $sets:expr, $turn:expr, $options:expr)) => {
-        match ($views, $sets.each_ref().map(|sets| sets.as_ref().map(|sets| sets.indices($turn)))) {
-            ([src, dst], [None, None]) => $ferry.$call(src, dst, $options),
-            ([src, dst], [Some(from), None]) => $ferry.$call(src.rows(from), dst, $options),
-            ([src, dst], [None, Some(to)]) => $ferry.$call(src, dst.rows(to), $options),
-            ([src, dst], [Some(from), Some(to)]) => $ferry.$call(src.rows(from), dst.rows(to), $options),
+    ($view:expr, $sets:expr, $turn:expr, $side:ident => $body:expr) => {
+        match ($view, &$sets) {
+            ($side, None) => $body,
+            (view, Some(sets)) => {
+                let $side = view.rows(sets.indices($turn));
+                $body
+            }
         }
     };
 }
 
+/// Calls `$ferry.$call` on a trial's two sides, with the rows of turn `$turn` where a side has sets.
+macro_rules! call {
+    ($ferry:ident.$call:ident($views:expr, $sets:expr, $turn:expr, $options:expr)) => {
+        match $views {
+            Views::Bytes([src, dst]) => {
+                with_rows!(*src, $sets[0], $turn, src => with_rows!(*dst, $sets[1], $turn, dst => $ferry.$call(src, dst, $options)))
+            }
+            Views::Numbers([src, dst], layouts, [from, to]) => with_bits!(to.size(), To => {
+                let src: Converted<To> = with_bits!(from.size(), From => {
+                    with_rows!(pattern::part::<From, _>(*src, &layouts[0])?, $sets[0], $turn, src => Converted::between(src, *from, *to))
+                });
+                with_rows!(pattern::part(*dst, &layouts[1])?, $sets[1], $turn, dst => $ferry.$call(src, dst, $options))
+            }),
+        }
+    };
+}
+
+enum Views<'a> {
+    Bytes([Shared<'a, u8>; 2]),
+    /// The whole allocations, and where in them numbers of these types lie.
+    Numbers([Shared<'a, u8>; 2], &'a [Layout; 2], [Dtype; 2]),
+}
+
 struct Memories {
     layouts: [Layout; 2],
+    types: Option<[Dtype; 2]>,
     src: Buffer<u8>,
     /// `None` for a copy within the source's allocation.
     dst: Option<Buffer<u8>>,
 }
 
 impl Memories {
-    fn views(&mut self) -> Result<[Shared<'_, u8>; 2]> {
+    fn views(&mut self) -> Result<Views<'_>> {
         let src = self.src.view_mut().shared();
         let dst = self.dst.as_mut().map_or(src, |dst| dst.view_mut().shared());
-        let [src, dst] =
-            [(src, self.layouts[0]), (dst, self.layouts[1])].map(|(all, layout)| pattern::part(all, &layout));
-        Ok([src?, dst?])
+        Ok(match self.types {
+            Some(types) => Views::Numbers([src, dst], &self.layouts, types),
+            None => {
+                Views::Bytes([pattern::part(src, &self.layouts[0])?, pattern::part(dst, &self.layouts[1])?])
+            }
+        })
     }
 
     /// What people write first: one driver copy for each contiguous row of a plane.
@@ -45,7 +74,7 @@ impl Memories {
             unreachable!("no such case is in place")
         };
         ferry.scope(|queue| {
-            let src = pattern::part(self.src.view(), from)?;
+            let src = pattern::part::<u8, _>(self.src.view(), from)?;
             let dst = queue.lend(pattern::part(dst.view_mut(), to)?);
             (0..src.shape()[0]).try_for_each(|row| {
                 let (src, dst) = (src.index(0, row)?, dst.index(0, row)?);
@@ -73,7 +102,7 @@ impl Trial {
     pub fn new(ferry: &Ferry, case: &Case, by_rows: bool) -> Result<Self> {
         // Refuses a bad layout before any memory is spent on it.
         let moved = case.explain(ferry.profile(), Options::default())?.bytes;
-        let Geometry { memory, layouts, bytes, in_place } = case.geometry()?;
+        let Geometry { memory, layouts, bytes, in_place, types } = case.geometry()?;
         let src = Contents::Pattern.buffer(ferry, memory[0], bytes[0])?;
         let dst = (!in_place).then(|| Contents::Untouched.buffer(ferry, memory[1], bytes[1])).transpose()?;
         let [from, to] = [(0, &case.src), (1, &case.dst)].map(|(end, side)| {
@@ -82,7 +111,7 @@ impl Trial {
             let sets = |(picked, rows)| RowSets::new(ferry, picked, table(rows), 1 + end as u64);
             side.index.as_ref().zip(side.rows).map(sets).transpose()
         });
-        let memories = Memories { layouts, src, dst };
+        let memories = Memories { layouts, types, src, dst };
         let mut trial = Self {
             ferry: ferry.clone(),
             memories,
@@ -99,13 +128,13 @@ impl Trial {
             (&trial.sets, case.shape.first().copied().filter(|_| trial.sets.iter().any(Option::is_some)));
         let row =
             |end: usize, position| sets[end].as_ref().map_or(position as i64, |sets| sets.first(position));
-        pattern::reference(&mut trial.expected, &layouts, count.map(|count| (count, &row as _)));
+        pattern::reference(&mut trial.expected, &layouts, count.map(|count| (count, &row as _)), types);
         Ok(trial)
     }
 
     fn explain(&mut self, options: Options) -> Result<Explanation> {
         let ferry = &self.ferry;
-        with_rows!(ferry.explain(self.memories.views()?, self.sets, 0, options))
+        call!(ferry.explain(&self.memories.views()?, self.sets, 0, options))
     }
 }
 
@@ -143,7 +172,7 @@ impl Experiment for Trial {
         let (views, options, mut turns) = (self.memories.views()?, Options { route, ..options }, 0..);
         driver(&mut || {
             let turn = turns.next().unwrap_or(0);
-            with_rows!(ferry.copy_with(views, self.sets, turn, options)).map(drop)
+            call!(ferry.copy_with(&views, self.sets, turn, options)).map(drop)
         })
     }
 

@@ -3,6 +3,7 @@
 use super::overlap::reach;
 use crate::base::error::{Error, Result};
 use crate::base::terms::MAX_RANK;
+use arrayvec::ArrayVec;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
@@ -137,6 +138,40 @@ impl Layout {
 
     pub(crate) fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + Clone + '_ {
         self.shape().iter().copied().zip(self.strides().iter().copied())
+    }
+
+    /// The axes along which it moves, each as if it ran upwards.
+    pub(crate) fn rising_axes(&self) -> impl Iterator<Item = (usize, isize)> + '_ {
+        self.axes()
+            .filter(|&(extent, stride)| extent > 1 && stride != 0)
+            .map(|(extent, stride)| (extent, stride.abs()))
+    }
+
+    /// The position of each element, in row-major order.
+    pub(crate) fn offsets(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.len()).map(|number| {
+            let step = |(offset, rest): (usize, usize), (extent, stride): (usize, isize)| {
+                (offset.wrapping_add_signed((rest % extent) as isize * stride), rest / extent)
+            };
+            self.axes().rev().fold((self.offset, number), step).0
+        })
+    }
+
+    /// The same array in an allocation that starts at its lowest byte.
+    pub(crate) fn rebased(self) -> Self {
+        Self { offset: self.offset - self.reach().start, ..self }
+    }
+
+    /// Puts one axis of stride 0 in place of `count` axes from `axis` on.
+    pub(crate) fn replace_axes(&self, axis: usize, count: usize, extent: usize) -> Result<Self> {
+        let Some(after) = axis.checked_add(count).filter(|&after| after <= self.rank) else {
+            return Err(Error::NoSuchAxis { axis: axis.max(self.rank), rank: self.rank });
+        };
+        let axes = self.axes().take(axis).chain([(extent, 0)]).chain(self.axes().skip(after));
+        let (shape, strides): (ArrayVec<_, { MAX_RANK + 1 }>, ArrayVec<_, { MAX_RANK + 1 }>) = axes.unzip();
+        let mut layout = Self { offset: self.offset, ..Self::dense(&shape, self.elem)? };
+        layout.strides[..strides.len()].copy_from_slice(&strides);
+        Ok(layout)
     }
 
     /// The positions from the lowest byte to the highest.

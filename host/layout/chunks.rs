@@ -1,7 +1,7 @@
 //! Cuts a transfer into parts of bounded size, which any thread can look up by number.
 
-use super::side::{Element, End};
-use super::transfer::Transfer;
+use super::side::Element;
+use super::transfer::{Axis, Transfer};
 
 /// Parts end between elements of up to this many bytes, which is any number. Larger ones count as bytes.
 const LARGEST_WHOLE_ELEMENT: usize = 16;
@@ -47,9 +47,10 @@ impl<'a> Chunks<'a> {
         if self.count == 1 {
             return part;
         }
-        let grain = grain(&part);
-        part.run = part.run_bytes() / grain.bytes;
-        part.sides.iter_mut().for_each(|side| side.element = grain);
+        if grain(&part) != part.element() {
+            part.run = part.run_bytes();
+            part.sides.iter_mut().for_each(|side| side.element = Element::BYTE);
+        }
         narrow(&mut part, self.level, number % self.cuts * self.step, self.step);
         (0..self.level).rev().fold(number / self.cuts, |rest, axis| {
             let extent = part.axes[axis].extent;
@@ -66,23 +67,18 @@ impl<'a> Chunks<'a> {
 
 /// The smallest piece of a run that a part holds.
 fn grain(transfer: &Transfer) -> Element {
-    Some(transfer.sides[End::Src].element)
-        .filter(|element| element.bytes <= LARGEST_WHOLE_ELEMENT)
-        .unwrap_or(Element::BYTE)
+    Some(transfer.element()).filter(|element| element.bytes <= LARGEST_WHOLE_ELEMENT).unwrap_or(Element::BYTE)
 }
 
-/// Keeps up to `len` steps of an axis, from `start`.
-fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
-    let (extent, stride) = match part.axes.get_mut(level) {
-        Some(axis) => (&mut axis.extent, axis.stride),
-        None => (&mut part.run, part.sides.each_ref().map(|side| side.element.bytes as isize)),
-    };
-    *extent = len.min(*extent - start);
-    for end in End::BOTH {
-        match &mut part.sides[end].pick {
-            Some(pick) if level == 0 => (pick.first, pick.sorted) = (pick.first + start, None),
-            _ => part.sides[end].advance(start, stride[end]),
-        }
+/// Keeps up to `len` steps of an axis, from `start`. One past the last axis means the run.
+pub fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
+    let run =
+        Axis::new(part.run, [part.sides[0].element.bytes as isize, part.sides[1].element.bytes as isize]);
+    let axis = part.axes.get(level).copied().unwrap_or(run);
+    *part.axes.get_mut(level).map_or(&mut part.run, |axis| &mut axis.extent) = len.min(axis.extent - start);
+    part.advance(start, axis);
+    for pick in part.picks.iter_mut().filter(|pick| pick.label == axis.label) {
+        (pick.first, pick.sorted) = (pick.first + start, None);
     }
 }
 
@@ -90,34 +86,34 @@ fn narrow(part: &mut Transfer, level: usize, start: usize, len: usize) {
 mod tests {
     use super::*;
     use crate::base::terms::Memory;
-    use crate::layout::side::{Pick, Side};
-    use crate::layout::transfer::Axis;
-    use cuferry_gpu::picks::{Address, IndexType};
+    use crate::layout::picks::{List, Pick};
+    use crate::layout::side::{End, Side};
 
     /// The source and destination of every byte, in order.
     fn bytes(transfer: &Transfer) -> Vec<[usize; 2]> {
         // SAFETY: each test's list is in range, and outlives its transfer.
-        let runs = (0..transfer.runs()).map(|run| unsafe { transfer.addresses(run, |_| true) });
+        let runs = (0..transfer.runs()).filter_map(|run| unsafe { transfer.addresses(run, |_| true) });
         runs.flat_map(|[src, dst]| (0..transfer.run_bytes()).map(move |at| [src + at, dst + at])).collect()
     }
 
     fn transfer(element: usize, run: usize, axes: &[Axis]) -> Transfer {
         let side =
             |address| Side { element: Element { bytes: element }, ..Side::new(Memory::Device, address, 0) };
-        Transfer { sides: [side(1 << 30), side(1 << 31)], run, axes: axes.iter().copied().collect() }
+        Transfer { axes: axes.into(), ..Transfer::flat([side(1 << 30), side(1 << 31)], run) }
     }
 
     #[test]
     fn parts_are_small_enough_and_hold_every_byte_once_in_order() {
-        let (mut rng, list) = (fastrand::Rng::with_seed(4), [5u32, 0, 3, 9, 1, 7]);
+        let (mut rng, list) = (fastrand::Rng::with_seed(4), [5i64, 0, -1, 9, 1, 7]);
         for _ in 0..2000 {
-            let axis = |_| Axis { extent: rng.usize(1..=list.len()), stride: [rng.isize(-999..999), 5000] };
+            let axis =
+                |label| Axis { label, ..Axis::new(rng.usize(1..=list.len()), [rng.isize(-999..999), 5000]) };
             let axes: Vec<_> = (0..3).map(axis).collect();
             let element = [1, 3, 8, 16, 300][rng.usize(..5)];
             let mut whole = transfer(element, rng.usize(1..=900 / element), &axes[rng.usize(..=3)..]);
             if !whole.axes.is_empty() && rng.bool() {
-                let host = Address::new(list.as_ptr() as usize);
-                whole.sides[End::Src].pick = Some(Pick { host, ..Pick::new(End::Src, IndexType::U32, 10) });
+                let label = whole.axes[rng.usize(..whole.axes.len())].label.into();
+                whole.picks.push(Pick::new(List::of_table(&list), End::Src, label, (10, 7000)));
             }
             let most = rng.usize(128..4000);
             let parts: Vec<_> = Chunks::new(&whole, most).iter().collect();

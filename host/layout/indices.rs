@@ -1,6 +1,6 @@
 //! The types of index lists, and the host's check of one.
 
-use super::side::Pick;
+use super::picks::Pick;
 use crate::base::error::{Error, Result};
 use crate::base::terms::Memory;
 use bytemuck::Pod;
@@ -11,9 +11,9 @@ use std::collections::{HashSet, TryReserveError};
 pub const MOST_INDICES: usize = u32::MAX as usize;
 
 /// An integer type that can hold row numbers: `u32`, `i32` or `i64`.
-pub trait Index: Pod + Ord + Into<i64> + RowNumber {}
+pub trait Index: Pod + Ord + Into<i64> + RowNumber + Send + Sync {}
 
-impl<I: Ord + Into<i64> + RowNumber> Index for I {}
+impl<I: Ord + Into<i64> + RowNumber + Send + Sync> Index for I {}
 
 /// What checking needs to know about a list.
 #[derive(Clone, Copy)]
@@ -22,15 +22,26 @@ pub struct Summary {
     most: i64,
 }
 
+/// The least and the greatest of some indices, of which `first` is one.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn extremes<I: Index>(list: &[I], first: I) -> (I, I) {
+    list.iter().fold((first, first), |(least, most), &index| (least.min(index), most.max(index)))
+}
+
 impl Summary {
     pub fn of<I: Index>(list: &[I]) -> Self {
         let Some(&first) = list.first() else { return Self { least: 0, most: -1 } };
-        let (least, most) = list.iter().fold((first, first), |(least, most), &i| (least.min(i), most.max(i)));
+        let (least, most) = extremes(list, first);
         Self { least: least.into(), most: most.into() }
     }
 
-    pub fn within(self, rows: usize) -> bool {
-        self.least >= 0 && self.most < rows as i64
+    /// Whether each index names one of a pick's rows, or asks to be skipped.
+    pub fn suits(self, pick: &Pick) -> bool {
+        (self.least >= 0 || pick.skips) && self.most < pick.rows as i64
+    }
+
+    pub fn has_negatives(self) -> bool {
+        self.least < 0
     }
 }
 
@@ -76,21 +87,23 @@ impl Seen {
     }
 }
 
-/// The first position whose row is an earlier one, or lies one of `clashes` away from one. No index is
-/// negative.
+fn out_of_memory(count: usize, error: TryReserveError) -> Error {
+    let cause = format!("{error}, while checking the indices");
+    Error::OutOfMemory { memory: Memory::Pageable, bytes: 8 * count, cause }
+}
+
+/// The first position whose row is an earlier one, or lies one of `clashes` away from one. Negative indices
+/// name no row.
 fn first_clash<I: Index>(
     list: &[I],
     Summary { least, most }: Summary,
     clashes: &[usize],
 ) -> Result<Option<usize>> {
-    let mut seen =
-        Seen::new(most.abs_diff(least) as usize, list.len()).map_err(|error| Error::OutOfMemory {
-            memory: Memory::Pageable,
-            bytes: 8 * list.len(),
-            cause: format!("{error}, while checking the indices"),
-        })?;
+    let least = least.max(0);
+    let mut seen = Seen::new((most.max(least) - least) as usize, list.len())
+        .map_err(|error| out_of_memory(list.len(), error))?;
     Ok(list.iter().position(|&index| {
-        let row = least.abs_diff(index.into()) as usize;
+        let Ok(row) = usize::try_from(index.into().saturating_sub(least)) else { return false };
         let near =
             |&distance: &usize| seen.contains(row + distance) || seen.contains(row.wrapping_sub(distance));
         let clashed = seen.contains(row) || clashes.iter().any(near);
@@ -99,33 +112,66 @@ fn first_clash<I: Index>(
     }))
 }
 
-fn check<I: Index>(list: &[I], pick: &Pick, clashes: &[usize]) -> Result<()> {
+/// Checks a list, and gives whether it leaves any position out.
+fn check<I: Index>(list: &[I], pick: &Pick, clashes: &[usize]) -> Result<bool> {
     let (mut summary, mut good) = (Summary::of(list), list);
-    if !summary.within(pick.rows) {
-        let inside = |&&index: &&I| (0..pick.rows as i64).contains(&index.into());
-        good = &list[..list.iter().take_while(inside).count()];
+    if !summary.suits(pick) {
+        let suits = |&&index: &&I| Summary { least: index.into(), most: index.into() }.suits(pick);
+        good = &list[..list.iter().take_while(suits).count()];
         summary = Summary::of(good);
     }
     let clash = if pick.distinct { first_clash(good, summary, clashes)? } else { None };
     let position = clash.unwrap_or(good.len());
-    list.get(position)
-        .map_or(Ok(()), |&index| Err(bad_index(position, index.into(), pick.rows, !clashes.is_empty())))
+    list.get(position).map_or(Ok(summary.has_negatives()), |&index| {
+        Err(bad_index(position, index.into(), pick.rows, !clashes.is_empty()))
+    })
 }
 
-/// Checks a list of `count` indices, and names the first bad one. `clashes` are those of the copy's
-/// [`Request`](super::request::Request), and matter only to a list that must be distinct.
-///
+fn collect(len: usize, entry: impl Fn(usize) -> i64) -> Result<Vec<i64>> {
+    let mut entries = Vec::new();
+    entries.try_reserve_exact(len).map_err(|error| out_of_memory(len, error))?;
+    entries.extend((0..len).map(entry));
+    Ok(entries)
+}
+
 /// # Safety
-/// The list is aligned and readable at `pick.host`, and does not change meanwhile.
-pub unsafe fn check_list(pick: &Pick, count: usize, clashes: &[usize]) -> Result<()> {
-    if count == 0 {
-        return Ok(());
+/// As [`check_picks`].
+unsafe fn check_one(pick @ Pick { list, .. }: &Pick, clashes: &[usize]) -> Result<bool> {
+    if list.len == 0 || list.has_gaps() {
+        // SAFETY: the caller keeps the list readable.
+        return check(&collect(list.len, |position| unsafe { list.get(position) })?, pick, clashes);
     }
-    // SAFETY: the caller keeps the list readable and unchanged for the call.
-    let bytes = unsafe { pick.bytes(count) };
-    match pick.kind {
+    let first = list.host.expect("the list is in host memory").get() as *const u8;
+    // SAFETY: the caller keeps the list readable and unchanged, and it has no gaps.
+    let bytes = unsafe { std::slice::from_raw_parts(first, list.bytes()) };
+    match list.kind {
         IndexType::U32 => check::<u32>(bytemuck::cast_slice(bytes), pick, clashes),
         IndexType::I32 => check::<i32>(bytemuck::cast_slice(bytes), pick, clashes),
         IndexType::I64 => check::<i64>(bytemuck::cast_slice(bytes), pick, clashes),
+    }
+}
+
+/// Checks one end's list, or its pair of lists, and names a bad index. Gives whether any position is left out.
+/// `clashes` are those of the copy's [`Request`](super::request::Request), and matter only to a list that must
+/// be distinct.
+///
+/// # Safety
+/// The lists are aligned and readable on the host, and do not change meanwhile.
+pub unsafe fn check_picks(first: &Pick, second: Option<&Pick>, clashes: &[usize]) -> Result<bool> {
+    // SAFETY: the caller keeps the lists readable and unchanged, and they are equally long.
+    unsafe {
+        let Some(second) = second else { return check_one(first, clashes) };
+        let [a, b] = [first, second].map(|pick| check_one(&Pick { distinct: false, ..*pick }, &[]));
+        let skips = a? | b?;
+        if first.distinct {
+            let rows = collect(first.list.len, |at| match (first.list.get(at), second.list.get(at)) {
+                (a @ 0.., b @ 0..) => a * second.rows as i64 + b,
+                _ => -1,
+            })?;
+            if let Some(position) = first_clash(&rows, Summary::of(&rows), &[])? {
+                return Err(Error::IndexRepeated { position, index: first.list.get(position) });
+            }
+        }
+        Ok(skips)
     }
 }

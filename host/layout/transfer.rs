@@ -1,159 +1,103 @@
 //! A copy reduced to its essentials: runs of contiguous elements along as few axes as possible.
 
 use super::array::Layout;
+use super::conversion::{Conversion, Scaling};
 use super::overlap::{self, Runs};
-use super::side::{Element, End, Pick, Side};
+use super::picks::{List, Pick, Role};
+use super::side::{Element, End, Side};
 use crate::base::error::{Error, Result};
 use crate::base::terms::{MAX_RANK, Memory};
 use arrayvec::ArrayVec;
-use cuferry_gpu::picks::IndexType;
 use smallvec::SmallVec;
+use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
     pub extent: usize,
-    /// In bytes, on each side.
+    /// In bytes, on each side. It is 0 on a side that lists move.
     pub stride: [isize; 2],
+    /// Its stride in a conversion's table of scales, which is shorter than 2 GiB.
+    pub scale_stride: i32,
+    /// Its number in the caller's shape, by which lists know it wherever it moves.
+    pub label: u8,
 }
 
-/// How one side moves along one axis.
-#[derive(Clone, Copy)]
-pub enum Step<'a> {
-    /// By so many bytes for each position.
-    Stride(isize),
-    /// By so many bytes for each row, of which a list names one for each position.
-    Listed(isize, &'a Pick),
+impl Axis {
+    /// An axis that has no list and no scales.
+    pub const fn new(extent: usize, stride: [isize; 2]) -> Self {
+        Self { extent, stride, scale_stride: 0, label: MAX_RANK as u8 }
+    }
 }
 
 /// A non-empty copy of `run` contiguous elements at each point of `axes`, the slowest axis first.
 ///
-/// If a side picks rows, axis 0 is the picked axis, and it keeps its place and direction.
+/// An axis that has lists keeps its direction, and is neither dropped nor merged.
 #[derive(Debug)]
 pub struct Transfer {
     pub sides: [Side; 2],
     pub run: usize,
     /// Few copies have more than three once they are simplified, and a plan moves its transfers often.
     pub axes: SmallVec<[Axis; 3]>,
+    pub picks: Vec<Pick>,
+    pub conversion: Option<Box<Conversion>>,
 }
 
 impl Transfer {
     pub fn flat(sides: [Side; 2], elements: usize) -> Self {
-        Self { sides, run: elements, axes: SmallVec::new() }
+        Self { sides, run: elements, axes: SmallVec::new(), picks: Vec::new(), conversion: None }
     }
 
-    /// Checks the shapes and simplifies a copy, which is `None` if it is empty. `counts` replaces the extent
-    /// of axis 0 on a side that picks rows. The layouts' elements have one size.
+    /// The copy between two arrays, with each of their axes as it is, or `None` if they are empty.
     #[inline(always)]
-    pub fn new(sides: &[Side; 2], layouts: [&Layout; 2], counts: [Option<usize>; 2]) -> Result<Option<Self>> {
-        let shape = |end: End| {
-            counts[end].into_iter().chain(layouts[end].shape().iter().copied().skip(counts[end].iter().len()))
-        };
-        let same = match counts {
-            [None, None] => layouts[End::Src].shape() == layouts[End::Dst].shape(),
-            _ => shape(End::Src).eq(shape(End::Dst)),
-        };
-        if !same {
-            return Err(Error::ShapeMismatch {
-                src: shape(End::Src).collect(),
-                dst: shape(End::Dst).collect(),
-            });
+    pub fn between(sides: [Side; 2], layouts @ [src, dst]: [&Layout; 2]) -> Result<Option<Self>> {
+        if src.shape() != dst.shape() {
+            return Err(Error::ShapeMismatch { src: src.shape().to_vec(), dst: dst.shape().to_vec() });
         }
-        let ([src, dst], mut transfer) = (layouts, Self::flat(*sides, 1));
+        let mut transfer = Self::flat(sides, 1);
         for end in End::BOTH {
             transfer.sides[end].element = Element { bytes: layouts[end].elem() };
         }
-        for ((extent, &from), &to) in shape(End::Src).zip(src.strides()).zip(dst.strides()) {
-            transfer.axes.push(Axis { extent, stride: [from, to] });
+        for (label, ((extent, from), &to)) in (0..).zip(src.axes().zip(dst.strides())) {
+            transfer.axes.push(Axis { label, ..Axis::new(extent, [from, to]) });
         }
-        if transfer.axes.iter().any(|axis| axis.extent == 0) {
-            return Ok(None);
-        }
-        if transfer.is_picked() {
-            Layout::dense(&shape(End::Src).collect::<ArrayVec<_, MAX_RANK>>(), src.elem())?;
-        }
-        transfer.simplify(End::Dst);
-        Ok(Some(transfer))
+        Ok((!src.is_empty()).then_some(transfer))
     }
 
-    /// The bytes in a run, which are as many on both sides.
-    pub fn run_bytes(&self) -> usize {
-        self.run * self.sides[End::Src].element.bytes
+    /// The end whose type a temporary between the two would hold. Sizes are counted in that type.
+    fn middle(&self) -> End {
+        self.conversion.as_ref().map_or(End::Src, |conversion| conversion.at.other())
     }
 
-    pub fn step(&self, axis: usize, end: End) -> Step<'_> {
-        let stride = self.axes[axis].stride[end];
-        match &self.sides[end].pick {
-            Some(pick) if axis == 0 => Step::Listed(stride, pick),
-            _ => Step::Stride(stride),
-        }
+    /// The elements of such a temporary.
+    pub fn element(&self) -> Element {
+        self.sides[self.middle()].element
     }
 
-    /// How far one side moves from the start of an axis to `position`.
-    ///
-    /// # Safety
-    /// The transfer's index lists are checked and alive.
-    #[inline(always)]
-    pub unsafe fn offset(&self, axis: usize, end: End, position: usize) -> isize {
-        match self.step(axis, end) {
-            Step::Stride(stride) => position as isize * stride,
-            // SAFETY: a list has an entry for each position of its axis.
-            Step::Listed(stride, pick) => stride * unsafe { pick.row(position) } as isize,
-        }
-    }
-
-    /// The addresses of point `number` of the axes for which `looped` is true.
-    ///
-    /// # Safety
-    /// The transfer's index lists are checked and alive.
-    pub unsafe fn addresses(&self, mut number: usize, looped: impl Fn(usize) -> bool) -> [usize; 2] {
-        let mut addresses = End::BOTH.map(|end| self.sides[end].address);
-        for (i, axis) in self.axes.iter().enumerate().rev().filter(|(i, _)| looped(*i)) {
-            for end in End::BOTH {
-                // SAFETY: the caller's lists are checked and alive, and the position is below the extent.
-                let offset = unsafe { self.offset(i, end, number % axis.extent) };
-                addresses[end] = addresses[end].wrapping_add_signed(offset);
-            }
-            number /= axis.extent;
-        }
-        addresses
-    }
-
-    pub fn is_picked(&self) -> bool {
-        self.sides.iter().any(|side| side.pick.is_some())
-    }
-
-    /// Whether some indices can only be checked when the copy's turn comes.
-    pub fn has_unchecked_picks(&self) -> bool {
-        self.sides.iter().any(|side| side.pick.is_some_and(|pick| !pick.checked))
-    }
-
-    /// Reorders the rows so that the host's rise, if their list was sorted beforehand. That spares a kernel
-    /// most address translations. Only a kernel can read the resulting lists.
-    pub fn sort_rows(&mut self) {
-        let Some(host) = self.host_end().filter(|host| self.sides[host.other()].pick.is_none()) else {
-            return;
-        };
-        if let Some(pick @ Pick { sorted: Some([list, positions]), .. }) = self.sides[host].pick {
-            let on_device = |list| Pick { host: None, device: Some(list), sorted: None, ..pick };
-            self.sides[host].pick = Some(Pick { rising: true, ..on_device(list) });
-            self.sides[host.other()].pick =
-                Some(Pick { kind: IndexType::U32, rows: self.axes[0].extent, ..on_device(positions) });
-        }
-    }
-
-    /// The number of the first axis that may be reordered.
-    pub fn first_free(&self) -> usize {
-        self.is_picked().into()
+    /// Has the leg at one end do any converting, if the copy is made in two.
+    pub fn convert_at(&mut self, end: End) {
+        self.conversion.iter_mut().for_each(|conversion| conversion.at = end);
     }
 
     pub fn runs(&self) -> usize {
         self.axes.iter().map(|axis| axis.extent).product()
     }
 
+    pub fn run_bytes(&self) -> usize {
+        self.run_bytes_at(self.middle())
+    }
+
+    pub fn run_bytes_at(&self, end: End) -> usize {
+        self.run * self.sides[end].element.bytes
+    }
+
     pub fn bytes(&self) -> usize {
         self.runs() * self.run_bytes()
+    }
+
+    pub fn bytes_at(&self, end: End) -> usize {
+        self.runs() * self.run_bytes_at(end)
     }
 
     pub fn memory(&self) -> [Memory; 2] {
@@ -174,75 +118,137 @@ impl Transfer {
         }
     }
 
-    /// One side's extents and strides, with all the rows of a table that it picks from.
+    pub fn is_picked(&self) -> bool {
+        !self.picks.is_empty()
+    }
+
+    /// The lists along one axis.
+    pub fn picks_along(&self, axis: usize) -> impl Iterator<Item = &Pick> + Clone {
+        let label = self.axes[axis].label;
+        self.picks.iter().filter(move |pick| pick.label == label)
+    }
+
+    pub fn is_listed(&self, axis: usize) -> bool {
+        self.picks_along(axis).next().is_some()
+    }
+
+    /// The lists that move one end.
+    pub fn picks_of(&self, end: End) -> impl Iterator<Item = &Pick> + Clone {
+        self.picks.iter().filter(move |pick| pick.end == Some(end))
+    }
+
+    /// The list that scatters one end's rows over their table, or the first of a pair.
+    pub fn index_of(&self, end: End) -> Option<&Pick> {
+        self.picks_of(end).find(|pick| pick.role != Role::Stack)
+    }
+
+    /// The number of a list's axis.
+    pub fn axis_of(&self, pick: &Pick) -> usize {
+        self.axes.iter().position(|axis| axis.label == pick.label).expect("a listed axis is never dropped")
+    }
+
+    /// Whether some indices can only be checked when the copy's turn comes.
+    pub fn has_unchecked_picks(&self) -> bool {
+        self.picks.iter().any(|pick| !pick.list.checked)
+    }
+
+    pub fn reads_a_file(&self) -> bool {
+        self.sides[End::Src].file.is_some()
+    }
+
+    /// Whether CPU threads can fail at it, so that one of ours must be there to see that.
+    pub fn can_fail(&self) -> bool {
+        self.has_unchecked_picks() || self.reads_a_file()
+    }
+
+    /// Every list and table that it reads.
+    pub fn lists(&self) -> impl Iterator<Item = &List> {
+        let scales = self.conversion.as_ref().and_then(|conversion| match &conversion.scaling {
+            Scaling::Each(table, _) => Some(table),
+            _ => None,
+        });
+        self.picks.iter().flat_map(Pick::lists).chain(scales)
+    }
+
+    /// Replaces each of those by where it has `moved`.
+    pub fn redirect(&mut self, moved: impl Fn(&List) -> List) {
+        let redirect = |list: &mut List| *list = moved(list);
+        for pick in &mut self.picks {
+            redirect(&mut pick.list);
+            pick.stack.iter_mut().for_each(|(starts, _)| redirect(starts));
+        }
+        if let Some(Conversion { scaling: Scaling::Each(table, _), .. }) = self.conversion.as_deref_mut() {
+            redirect(table);
+        }
+    }
+
+    /// How far each side moves from the start of an axis to `position`, unless that is left out.
+    ///
+    /// # Safety
+    /// The transfer's lists are checked and alive, and the position is on the axis.
+    #[inline(always)]
+    pub unsafe fn offsets(&self, axis: usize, position: usize) -> Option<[isize; 2]> {
+        let [from, to] = self.axes[axis].stride;
+        let mut offsets = [position as isize * from, position as isize * to];
+        for pick in self.picks_along(axis) {
+            // SAFETY: a list has an entry for each position of its axis.
+            let row = unsafe { pick.row(position) }?;
+            pick.end.into_iter().for_each(|end| offsets[end] += row as isize * pick.stride);
+        }
+        Some(offsets)
+    }
+
+    /// The addresses of point `number` of the axes for which `looped` is true, unless it is left out.
+    ///
+    /// # Safety
+    /// The transfer's lists are checked and alive.
+    pub unsafe fn addresses(&self, mut number: usize, looped: impl Fn(usize) -> bool) -> Option<[usize; 2]> {
+        let [mut src, mut dst] = [self.sides[0].address, self.sides[1].address];
+        for (i, axis) in self.axes.iter().enumerate().rev().filter(|(i, _)| looped(*i)) {
+            // SAFETY: the caller's lists are checked and alive, and the position is below the extent.
+            let [from, to] = unsafe { self.offsets(i, number % axis.extent) }?;
+            (src, dst) = (src.wrapping_add_signed(from), dst.wrapping_add_signed(to));
+            number /= axis.extent;
+        }
+        Some([src, dst])
+    }
+
+    /// The extents and strides of one side's axes that no list moves it along.
+    pub fn strided_axes(&self, end: End) -> impl Iterator<Item = (usize, isize)> + Clone + '_ {
+        let is_strided = move |axis: &&Axis| self.picks_of(end).all(|pick| pick.label != axis.label);
+        self.axes.iter().filter(is_strided).map(move |axis| (axis.extent, axis.stride[end]))
+    }
+
+    /// One side's extents and strides, with all the rows of the tables that it picks from.
     pub fn table(&self, end: End) -> impl Iterator<Item = (usize, isize)> + Clone + '_ {
-        (0..self.axes.len()).map(move |axis| match self.step(axis, end) {
-            Step::Stride(stride) => (self.axes[axis].extent, stride),
-            Step::Listed(stride, pick) => (pick.rows.max(1), stride),
-        })
+        self.strided_axes(end).chain(self.picks_of(end).map(Pick::table))
     }
 
     /// The addresses that one side may touch.
     pub fn reach(&self, end: End) -> Range<usize> {
-        overlap::reach(self.sides[end].address, self.run_bytes(), self.table(end))
+        overlap::reach(self.sides[end].address, self.run_bytes_at(end), self.table(end))
     }
 
     /// The OR of one side's address and strides, whose low bits give its alignment.
     pub fn bits(&self, end: End) -> usize {
-        self.axes.iter().fold(self.sides[end].for_kernel(), |bits, axis| bits | axis.stride[end] as usize)
+        self.table(end).fold(self.sides[end].for_kernel(), |bits, (_, stride)| bits | stride as usize)
     }
 
     /// Whether the two sides may share a byte.
     pub fn overlaps(&self) -> bool {
-        let runs =
-            |end: End| Runs { base: self.sides[end].address, run: self.run_bytes(), axes: self.table(end) };
+        let runs = |end: End| Runs {
+            base: self.sides[end].address,
+            run: self.run_bytes_at(end),
+            axes: self.table(end),
+        };
         self.host_end().is_none() && overlap::between(runs(End::Src), runs(End::Dst))
-    }
-
-    /// Drops unit axes, orders the rest as they lie on one side, and merges those that continue each other.
-    pub fn simplify(&mut self, by: End) {
-        let free = self.first_free();
-        let mut kept = free;
-        for i in free..self.axes.len() {
-            let mut axis = self.axes[i];
-            if axis.extent == 1 {
-                continue;
-            }
-            if axis.stride[by] < 0 {
-                for end in End::BOTH {
-                    self.sides[end].advance(axis.extent - 1, axis.stride[end]);
-                    axis.stride[end] = -axis.stride[end];
-                }
-            }
-            self.axes[kept] = axis;
-            kept += 1;
-        }
-        self.axes.truncate(kept);
-        // A broadcast axis has no place in the source's order; it goes outside.
-        self.axes[free..]
-            .sort_unstable_by_key(|axis| std::cmp::Reverse((axis.stride[by] as usize).wrapping_sub(1)));
-        for i in (free + 1..self.axes.len()).rev() {
-            let (outer, inner) = (self.axes[i - 1], self.axes[i]);
-            if inner.stride.map(|stride| stride.checked_mul(inner.extent as isize)) == outer.stride.map(Some)
-            {
-                self.axes[i - 1] = Axis { extent: outer.extent * inner.extent, stride: inner.stride };
-                self.axes.remove(i);
-            }
-        }
-        if let Some(&last) =
-            self.axes[free..].last().filter(|last| last.stride == [self.run_bytes() as isize; 2])
-        {
-            self.run *= last.extent;
-            self.axes.pop();
-        }
     }
 
     /// The free axes that continue the run on one side, in either direction, the fastest first.
     pub fn chain(&self, end: End) -> ArrayVec<usize, MAX_RANK> {
-        let (mut chain, mut span) = (ArrayVec::new(), self.run_bytes());
-        let free = if self.sides[end].pick.is_some() { 1 } else { 0 };
-        while let Some(i) = (free..self.axes.len())
-            .find(|&i| self.axes[i].stride[end].unsigned_abs() == span && self.axes[i].extent > 1)
+        let (mut chain, mut span) = (ArrayVec::new(), self.run_bytes_at(end));
+        while let Some(i) =
+            self.axes.iter().position(|axis| axis.stride[end].unsigned_abs() == span && axis.extent > 1)
         {
             chain.push(i);
             span *= self.axes[i].extent;
@@ -252,15 +258,84 @@ impl Transfer {
 
     /// The bytes in each contiguous stretch of one side.
     pub fn stretch(&self, end: End) -> usize {
-        self.chain(end).iter().fold(self.run_bytes(), |span, &i| span * self.axes[i].extent)
+        self.chain(end).iter().fold(self.run_bytes_at(end), |span, &i| span * self.axes[i].extent)
+    }
+
+    /// Moves the start by so many steps of an axis, as far as its strides go.
+    #[inline]
+    pub fn advance(&mut self, steps: usize, axis: Axis) {
+        for end in End::BOTH {
+            self.sides[end].advance(steps, axis.stride[end]);
+        }
+        if let Some(Conversion { scaling: Scaling::Each(_, offset), .. }) = self.conversion.as_deref_mut() {
+            *offset += steps as isize * axis.scale_stride as isize;
+        }
+    }
+
+    /// Drops unit axes, orders the rest as they lie on one side, and merges those that continue each other.
+    pub fn simplify(&mut self, by: End) {
+        let labels = self.picks.iter().fold(0u32, |labels, pick| labels | 1 << pick.label);
+        let is_listed = |axis: &Axis| labels >> axis.label & 1 != 0;
+        let mut kept = 0;
+        for i in 0..self.axes.len() {
+            let mut axis = self.axes[i];
+            if axis.extent == 1 && !is_listed(&axis) {
+                continue;
+            }
+            if axis.stride[by] < 0 && !is_listed(&axis) {
+                self.advance(axis.extent - 1, axis);
+                (axis.stride, axis.scale_stride) = ([-axis.stride[0], -axis.stride[1]], -axis.scale_stride);
+            }
+            self.axes[kept] = axis;
+            kept += 1;
+        }
+        self.axes.truncate(kept);
+        let picks = &self.picks;
+        let pitch = |axis: &Axis| {
+            let moving = picks.iter().filter(|pick| pick.label == axis.label && pick.end == Some(by));
+            let stride = moving.map(|pick| if pick.is_of_stack() { 0 } else { pick.stride }).next_back();
+            if axis.extent == 1 { 0 } else { stride.unwrap_or(axis.stride[by]).unsigned_abs() }
+        };
+        // An axis of pitch 0, such as a broadcast one, has no place in the side's order; it goes outside.
+        self.axes.sort_unstable_by_key(|axis| Reverse(pitch(axis).wrapping_sub(1)));
+        for i in (1..self.axes.len()).rev() {
+            let (outer, inner) = (self.axes[i - 1], self.axes[i]);
+            let continues = |inner_stride: isize, outer_stride| {
+                inner_stride.checked_mul(inner.extent as isize) == Some(outer_stride)
+            };
+            if continues(inner.stride[0], outer.stride[0])
+                && continues(inner.stride[1], outer.stride[1])
+                && continues(inner.scale_stride as isize, outer.scale_stride as isize)
+                && !is_listed(&outer)
+                && !is_listed(&inner)
+            {
+                self.axes[i - 1] = Axis { extent: outer.extent * inner.extent, ..inner };
+                self.axes.remove(i);
+            }
+        }
+        // Only a table whose rows interleave has a listed axis after the one that continues the run.
+        if let Some(last) = self.axes.iter().rposition(|axis| !is_listed(axis))
+            && self.axes[last].stride == End::BOTH.map(|end| self.run_bytes_at(end) as isize)
+            && self.axes[last].scale_stride == 0
+        {
+            self.run *= self.axes.remove(last).extent;
+        }
     }
 
     /// The copy between one end and a dense array at `middle`, in the current order of the axes.
+    ///
+    /// The leg to the destination leaves out what the whole copy would. The other may fill in more.
     pub fn leg(&self, end: End, middle: Side) -> Self {
         let mut leg = self.clone();
-        leg.sides[end.other()] = Side { element: self.sides[end].element, ..middle };
+        leg.sides[end.other()] = Side { element: self.element(), ..middle };
+        leg.conversion.take_if(|conversion| conversion.at != end);
+        leg.picks.retain_mut(|pick| {
+            pick.end == Some(end) || end == End::Dst && pick.as_mask().map(|mask| *pick = mask).is_some()
+        });
+        let keeps_scales = leg.conversion.is_some();
         leg.axes.iter_mut().rev().fold(self.run_bytes(), |stride, axis| {
             axis.stride[end.other()] = stride as isize;
+            axis.scale_stride *= i32::from(keeps_scales);
             stride * axis.extent
         });
         leg.simplify(End::Dst);
@@ -271,44 +346,44 @@ impl Transfer {
     pub fn through(&self, middle: Side) -> [Self; 2] {
         End::BOTH.map(|end| self.leg(end, middle))
     }
-
-    /// The copy in the other direction.
-    pub fn reversed(&self) -> Self {
-        let mut reversed = self.clone();
-        reversed.sides.reverse();
-        reversed.axes.iter_mut().for_each(|axis| axis.stride.reverse());
-        reversed.simplify(End::Dst);
-        reversed
-    }
 }
 
 impl Clone for Transfer {
     /// The derived one would copy the axes one by one.
     #[inline]
     fn clone(&self) -> Self {
-        Self { sides: self.sides, run: self.run, axes: SmallVec::from_slice(&self.axes) }
+        let Self { sides, run, axes, picks, conversion } = self;
+        let (picks, conversion) =
+            (if picks.is_empty() { Vec::new() } else { picks.clone() }, conversion.clone());
+        Self { sides: *sides, run: *run, axes: SmallVec::from_slice(axes), picks, conversion }
     }
 }
 
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [from, to] = self.memory();
+        let from = if self.reads_a_file() { "a file" } else { from.name() };
         write!(f, "{} bytes from {from} to {to} memory", self.bytes())?;
-        if self.axes.is_empty() {
-            return write!(f, ", contiguous");
-        }
         let extents: Vec<_> = self.axes.iter().map(|axis| axis.extent).collect();
-        let strides = |end| self.axes.iter().map(|axis| axis.stride[end]).collect::<Vec<_>>();
-        write!(
-            f,
-            ", in {extents:?} runs of {} bytes, strides {:?} to {:?}",
-            self.run_bytes(),
-            strides(End::Src),
-            strides(End::Dst)
-        )?;
-        for (side, verb) in self.sides.iter().zip(["gathered from", "scattered to"]) {
-            side.pick.map_or(Ok(()), |pick| write!(f, ", {verb} {} rows", pick.rows))?;
+        let pitch = |axis: usize, end: End| {
+            let listed = self.picks_along(axis).filter(|pick| pick.end == Some(end) && !pick.is_of_stack());
+            listed.last().map_or(self.axes[axis].stride[end], |pick| pick.stride)
+        };
+        let [from, to] = End::BOTH.map(|end| Vec::from_iter((0..extents.len()).map(|axis| pitch(axis, end))));
+        match self.axes.len() {
+            0 => write!(f, ", contiguous")?,
+            _ => {
+                write!(f, ", in {extents:?} runs of {} bytes, strides {from:?} to {to:?}", self.run_bytes())?
+            }
         }
-        Ok(())
+        for pick in &self.picks {
+            let [verb, preposition] = [["gathered", "from"], ["scattered", "to"]][pick.owner];
+            match pick.role {
+                Role::Stack => write!(f, ", {preposition} a stack of {} arrays", pick.list.len)?,
+                Role::Second => write!(f, " of {}", pick.rows)?,
+                _ => write!(f, ", {verb} {preposition} {} rows", pick.rows)?,
+            }
+        }
+        self.conversion.iter().try_for_each(|conversion| write!(f, ", {conversion}"))
     }
 }

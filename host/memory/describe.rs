@@ -1,106 +1,18 @@
 //! Turns the two ends of a copy, as the caller gave them, into a checked [`Request`].
 
+use super::given::{Operand, Picked};
 use super::pinned_ranges;
-use super::pool::Block;
-use super::untyped::{Loan, UntypedView};
+use super::untyped::Loan;
 use crate::backend::device::ContextId;
 use crate::base::error::{Error, Result};
+use crate::base::files::OpenFile;
 use crate::base::terms::Memory;
 use crate::layout::array::Layout;
-use crate::layout::indices::{MOST_INDICES, Summary, check_list};
+use crate::layout::indices::check_picks;
+use crate::layout::picks::{Pick, Role};
 use crate::layout::request::Request;
-use crate::layout::side::{Element, End, Pick};
+use crate::layout::side::{Element, End};
 use crate::layout::transfer::Transfer;
-use cuferry_gpu::picks::{Address, IndexType};
-use std::any::Any;
-use std::sync::Arc;
-
-/// Anything that must stay alive while work is in flight.
-pub type Resource = Arc<dyn Any + Send + Sync>;
-
-/// The memory of an [`IndexList`](crate::IndexList), and what its check found.
-pub struct StoredList {
-    pub host: Block,
-    /// A buffer with the list, the same in rising order, and the position of each of those.
-    pub _device: Resource,
-    pub summary: Summary,
-    pub distinct: bool,
-}
-
-/// An index list without its lifetime.
-#[derive(Clone)]
-pub struct List {
-    pub view: UntypedView,
-    pub kind: IndexType,
-    pub stored: Option<Arc<StoredList>>,
-    /// The caller has promised that no index is repeated.
-    pub trusted: bool,
-}
-
-impl List {
-    /// Describes the rows picked from a table, and their number. `checked` says that the host can check them.
-    fn pick(&self, owner: End, rows: usize, context: ContextId) -> Result<(Pick, usize)> {
-        let UntypedView { layout, loan, .. } = &self.view;
-        let &[count] = layout.shape() else {
-            return Err(Error::Rank { what: "the index list", expected: 1, found: layout.shape().len() });
-        };
-        Error::limit("the number of indices", count, 0, MOST_INDICES)?;
-        layout.contiguous()?;
-        self.view.aligned(self.kind.size())?;
-        let side = self.view.side(context)?;
-        let mut pick = Pick::new(owner, self.kind, rows);
-        [pick.host, pick.device] = side.addresses();
-        if let Some(stored) = &self.stored {
-            let part = |number: usize| Address::new(side.address + number * layout.bytes());
-            (pick.host, pick.stored) = (stored.host.addresses()[0], true);
-            pick.sorted = part(1).zip(part(2)).map(Into::into);
-        }
-        pick.checked = count == 0 || pick.host.is_some() && *loan == Loan::Borrowed;
-        if !pick.checked && pick.device.is_none() {
-            return Err(Error::WrongMemory {
-                what: "a shared index list",
-                needed: "device or pinned",
-                found: side.memory,
-            });
-        }
-        Ok((pick, count))
-    }
-
-    /// Whether the check that an `IndexList` had when it was made covers this use.
-    fn is_known_good(&self, pick: &Pick, clashes: &[usize]) -> bool {
-        self.stored.as_ref().is_some_and(|stored| {
-            stored.summary.within(pick.rows) && (!pick.distinct || stored.distinct && clashes.is_empty())
-        })
-    }
-}
-
-/// One end of a copy as the caller gave it.
-pub struct Operand {
-    pub(crate) view: UntypedView,
-    pub(crate) list: Option<Box<List>>,
-}
-
-impl Operand {
-    /// The view, and that of its index list.
-    pub(crate) fn views(&self) -> impl Iterator<Item = &UntypedView> {
-        [&self.view].into_iter().chain(self.list.iter().map(|list| &list.view))
-    }
-
-    /// The shape of what is copied.
-    pub(crate) fn shape(&self) -> Result<Vec<usize>> {
-        let mut shape = self.view.layout.shape().to_vec();
-        if let Some(list) = &self.list {
-            self.view.layout.extent(0)?;
-            shape[0] = list.view.layout.len();
-        }
-        Ok(shape)
-    }
-
-    /// What must outlive a copy that uses this operand's [`IndexList`](crate::IndexList).
-    pub(crate) fn owner(&self) -> Option<Resource> {
-        self.list.as_ref()?.stored.clone().map(|stored| stored as _)
-    }
-}
 
 /// Whether two layouts have one shape, which is not empty, and no gaps.
 #[inline(always)]
@@ -113,7 +25,69 @@ pub fn is_flat(src: &Layout, dst: &Layout) -> bool {
 
 fn is_partly_registered(transfer: &Transfer) -> bool {
     let pageable = transfer.host_end().filter(|&host| transfer.sides[host].memory == Memory::Pageable);
-    pageable.is_some_and(|host| pinned_ranges::touches(&transfer.reach(host)))
+    pageable.is_some_and(|host| !transfer.reads_a_file() && pinned_ranges::touches(&transfer.reach(host)))
+}
+
+/// Checks one end's indices if the host can read them, and notes what that shows in its picks.
+///
+/// # Safety
+/// The lists' borrows are still in force.
+unsafe fn check_indices(picked: &Picked, end: End, picks: &mut [Pick], clashes: &[usize]) -> Result<()> {
+    let mut own = picks.iter_mut().filter(|pick| pick.owner == end && pick.role != Role::Stack);
+    let (first, second) = (own.next().expect("the end has a list"), own.next());
+    if first.list.checked {
+        first.skips = match picked.known_skips(first, clashes) {
+            Some(skips) => skips,
+            // SAFETY: the lists were found aligned, and are borrowed for reading or owned.
+            None => unsafe { check_picks(first, second.as_deref(), clashes) }?,
+        };
+        second.into_iter().for_each(|second| second.skips = first.skips);
+    }
+    // A promise that no row is repeated says nothing of rows that interleave.
+    first.distinct &= !picked.trusted || !clashes.is_empty();
+    Ok(())
+}
+
+/// [`describe`] for operands that are more than views.
+///
+/// # Safety
+/// As [`describe`].
+unsafe fn describe_rich(
+    operands: [&Operand; 2],
+    context: ContextId,
+    may_overlap: bool,
+) -> Result<Option<Request>> {
+    let (mut picks, [src, dst]) = (Vec::new(), operands);
+    let layouts = [src.spread(End::Src, context, &mut picks)?, dst.spread(End::Dst, context, &mut picks)?];
+    let mut transfer =
+        Transfer::between([src.view.side(context)?, dst.view.side(context)?], layouts.each_ref())?;
+    let mut holds = Vec::from_iter(operands.iter().flat_map(|operand| operand.resources()));
+    if let Some(converting) = src.converting() {
+        converting.apply(&mut transfer, layouts.each_ref(), &mut holds)?;
+        // Only CPU threads can read or write a number that is not aligned.
+        let mut mapped = operands.iter().filter(|operand| operand.view.place.memory != Memory::Pageable);
+        mapped.try_for_each(|operand| operand.aligned(operand.view.layout.elem()))?;
+    }
+    let Some(mut transfer) = transfer else {
+        // SAFETY: the caller's borrows are in force.
+        return unsafe { check_all_indices(operands, &mut picks, &[]) }.map(|()| None);
+    };
+    if let Some([first, second]) = dst.stack().and_then(|stack| stack.overlap) {
+        return Err(Error::StackOverlap { first, second });
+    }
+    transfer.picks = picks;
+    let mut request = Request { holds, ..Request::new(transfer, &dst.view.layout, may_overlap)? };
+    // SAFETY: the caller's borrows are in force.
+    unsafe { check_all_indices(operands, &mut request.transfer.picks, &request.clashes) }?;
+    Ok(Some(request))
+}
+
+/// # Safety
+/// As [`describe`].
+unsafe fn check_all_indices(operands: [&Operand; 2], picks: &mut [Pick], clashes: &[usize]) -> Result<()> {
+    let mut picked = End::BOTH.into_iter().filter_map(|end| Some((operands[end].picked()?, end)));
+    // SAFETY: the caller's borrows are in force.
+    picked.try_for_each(|(picked, end)| unsafe { check_indices(picked, end, picks, clashes) })
 }
 
 /// Checks and simplifies a copy, which is `None` if it is empty. Indices that the host can read are checked.
@@ -123,46 +97,31 @@ fn is_partly_registered(transfer: &Transfer) -> bool {
 pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Option<Request>> {
     let [src, dst] = operands.map(|operand| &operand.view);
     let may_overlap = src.loan != Loan::Borrowed && dst.loan != Loan::Borrowed;
+    let are_views = operands.iter().all(|operand| operand.is_view());
     // The smallest copies are flat, and only they would notice the time that the general case takes.
-    if operands.iter().all(|operand| operand.list.is_none()) && is_flat(&src.layout, &dst.layout) {
+    if are_views && is_flat(&src.layout, &dst.layout) && src.place.file.is_none() {
         let mut transfer = Transfer::flat([src.side(context)?, dst.side(context)?], src.layout.len());
         transfer.sides.iter_mut().for_each(|side| side.element = Element { bytes: src.layout.elem() });
         let (overlaps, partly_registered) =
             (may_overlap && transfer.overlaps(), is_partly_registered(&transfer));
-        return Ok(Some(Request { transfer, overlaps, partly_registered, clashes: Vec::new() }));
+        return Ok(Some(Request { overlaps, partly_registered, ..Request::plain(transfer) }));
     }
-    let mut counts = [None; 2];
-    let mut side = |end: End| -> Result<_> {
-        let Operand { view, list } = operands[end];
-        let mut side = view.side(context)?;
-        if let Some(list) = list {
-            let (pick, count) = list.pick(end, view.layout.extent(0)?, context)?;
-            (side.pick, counts[end]) = (Some(pick), Some(count));
+    let mut request = match are_views {
+        true => {
+            match Transfer::between([src.side(context)?, dst.side(context)?], [&src.layout, &dst.layout])? {
+                Some(transfer) => Some(Request::new(transfer, &dst.layout, may_overlap)?),
+                None => None,
+            }
         }
-        Ok(side)
+        // SAFETY: the caller's promise is the same.
+        false => unsafe { describe_rich(operands, context, may_overlap) }?,
     };
-    let (sides, layouts) = ([side(End::Src)?, side(End::Dst)?], operands.map(|operand| &operand.view.layout));
-    let mut request = match Transfer::new(&sides, layouts, counts)? {
-        Some(transfer) => Some(Request::new(transfer, layouts[End::Dst], may_overlap)?),
-        None => None,
-    };
-    for end in End::BOTH {
-        let (Some(list), Some(pick), Some(count)) = (&operands[end].list, &sides[end].pick, counts[end])
-        else {
-            continue;
-        };
-        let clashes = request.as_ref().map_or(&[][..], |request| &request.clashes);
-        if pick.checked && !list.is_known_good(pick, clashes) {
-            // SAFETY: `pick` found the list aligned, and it is borrowed for reading or is an `IndexList`'s.
-            unsafe { check_list(pick, count, clashes) }?;
+    if let Some(Request { transfer, partly_registered, .. }) = &mut request {
+        *partly_registered = is_partly_registered(transfer);
+        if let Some(file) = src.place.file {
+            // SAFETY: the view borrows the file.
+            unsafe { OpenFile::at(file) }.check_length(transfer.reach(End::Src).end)?;
         }
-        // A promise that no row is repeated says nothing of rows that interleave.
-        if let Some(request) = request.as_mut().filter(|request| list.trusted && request.clashes.is_empty()) {
-            request.transfer.sides[end].pick = Some(Pick { distinct: false, ..*pick });
-        }
-    }
-    if let Some(request) = &mut request {
-        request.partly_registered = is_partly_registered(&request.transfer);
     }
     Ok(request)
 }

@@ -1,7 +1,7 @@
 //! What a copy accepts as its source and destination.
 
 use super::buffer::Buffer;
-use super::describe::Operand;
+use super::given::Operand;
 use super::untyped::UntypedView;
 use super::view::{Shared, Strided, View, ViewMut, access};
 use bytemuck::Pod;
@@ -18,12 +18,14 @@ pub trait Sealed {
 /// Holds `T`s that may be used as `A` says for `'a`. No other crate can name this, and so none can claim it.
 pub trait Role<'a, T, A>: Sealed {}
 
-/// Something to copy from, borrowed for `'a`: any view, a `&Buffer`, a slice, array or `&Vec`, or picked
-/// [`Rows`](crate::Rows).
+/// Something to copy from, borrowed for `'a`: any view, a `&Buffer`, a slice, array or `&Vec`, a
+/// [`Stack`](crate::Stack), picked [`Rows`](crate::Rows), a [`&Lease`](crate::Lease), or any of them
+/// [`Converted`](crate::Converted).
 pub trait Source<'a, T>: Role<'a, T, access::Read> {}
 
 /// Something to copy to, borrowed for `'a`: a [`ViewMut`] or [`Shared`] view, a `&mut Buffer`, a mutable
-/// slice, array or `&mut Vec`, or picked [`Rows`](crate::Rows).
+/// slice, array or `&mut Vec`, a [`Stack`](crate::Stack) or picked [`Rows`](crate::Rows) of such views, or a
+/// [`&mut Lease`](crate::Lease).
 pub trait Target<'a, T>: Role<'a, T, access::Write> {}
 
 impl<'a, T, S: Role<'a, T, access::Read>> Source<'a, T> for S {}
@@ -31,7 +33,7 @@ impl<'a, T, S: Role<'a, T, access::Write>> Target<'a, T> for S {}
 
 impl<T: Pod, A> Sealed for Strided<'_, T, A> {
     fn operand(self) -> Operand {
-        Operand { view: self.raw, list: None }
+        self.raw.into()
     }
 
     fn as_view(&self) -> Option<&UntypedView> {
@@ -48,7 +50,7 @@ macro_rules! operands {
         impl<'b, T: Pod> Sealed for $ty {
             fn operand(self) -> Operand {
                 let $this = self;
-                Operand { view: $view.raw, list: None }
+                $view.raw.into()
             }
         }
         impl<'a, 'b: 'a, T: Pod> Role<'a, T, access::$role> for $ty {}

@@ -2,9 +2,11 @@
 
 use crate::backend::device::{Backend, ContextId, Mapping, Pointee};
 use crate::base::error::{Error, Result};
+use crate::base::files::OpenFile;
 use crate::base::fork::Process;
 use crate::base::terms::Memory;
 use crate::layout::side::Side;
+use cuferry_gpu::picks::Address;
 
 /// An allocation's kind and addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +18,8 @@ pub struct Place {
     pub shift: usize,
     /// The context that `shift` and the kind hold for. Pageable memory has none.
     pub context: Option<ContextId>,
+    /// As [`Side::file`]. A file counts as pageable memory.
+    pub file: Option<Address>,
     process: Process,
 }
 
@@ -30,7 +34,44 @@ impl Place {
     }
 
     pub fn pageable(address: usize) -> Self {
-        Self { memory: Memory::Pageable, address, shift: 0, context: None, process: Process::default() }
+        Self {
+            memory: Memory::Pageable,
+            address,
+            shift: 0,
+            context: None,
+            file: None,
+            process: Process::default(),
+        }
+    }
+
+    pub fn in_file(file: &OpenFile) -> Self {
+        Self { file: Some(file.address()), ..Self::pageable(0) }
+    }
+
+    /// Another address in the same kind of memory.
+    pub fn at(self, address: usize) -> Self {
+        Self { address, ..self }
+    }
+
+    /// What it is, for a message.
+    pub fn name(&self) -> &'static str {
+        match self.memory {
+            _ if self.file.is_some() => "a file",
+            Memory::Device => "device memory",
+            _ => "host memory",
+        }
+    }
+
+    pub fn check_not_file(&self, what: &'static str) -> Result<()> {
+        self.file.map_or(Ok(()), |_| Err(Error::InFile { what }))
+    }
+
+    /// Refuses what the CPU cannot read in place.
+    pub fn check_on_host(&self, what: &'static str) -> Result<()> {
+        if !self.memory.is_host() {
+            return Err(Error::WrongMemory { what, needed: "host", found: self.memory });
+        }
+        self.check_not_file(what).and_then(|()| self.check_process())
     }
 
     /// Asks the driver what `bytes` bytes at `address` are. For pinned memory, that may be the address of
@@ -71,12 +112,12 @@ impl Place {
         match self.memory {
             _ if self.is_mapped_in(context) => Ok(self),
             Memory::Device => Err(Error::ForeignMemory { address: self.address }),
-            _ => Ok(Self::pageable(self.address)),
+            _ => Ok(Self { file: self.file, ..Self::pageable(self.address) }),
         }
     }
 
     /// One end of a copy, `offset` bytes in.
     pub fn side(self, offset: usize) -> Side {
-        Side::new(self.memory, self.address + offset, self.shift)
+        Side { file: self.file, ..Side::new(self.memory, self.address + offset, self.shift) }
     }
 }

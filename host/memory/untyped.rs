@@ -100,10 +100,7 @@ impl UntypedView {
 
     /// The elements, if they are contiguous and aligned in host memory. `T` has the layout's size.
     pub fn host_slice<T>(&self) -> Result<*mut [T]> {
-        if !self.place.memory.is_host() {
-            return Err(Error::WrongMemory { what: "a slice", needed: "host", found: self.place.memory });
-        }
-        self.place.check_process()?;
+        self.place.check_on_host("a slice")?;
         self.layout.contiguous()?;
         self.aligned(align_of::<T>())?;
         let start = if self.layout.is_empty() { std::ptr::dangling_mut() } else { self.address() as *mut T };

@@ -95,7 +95,8 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
         self.raw.layout.shape()
     }
 
-    /// The address of element `[0, 0, ..]`: the GPU's for device memory, and otherwise the CPU's.
+    /// The address of element `[0, 0, ..]`: the GPU's for device memory, the offset in a file, and otherwise
+    /// the CPU's.
     pub fn as_ptr(&self) -> *const T {
         self.raw.address() as *const T
     }
@@ -196,7 +197,7 @@ impl<'a, T: Pod> View<'a, T> {
     /// The elements of a contiguous view of host memory.
     ///
     /// # Errors
-    /// If the view is on the device, has gaps or is misaligned; or is of pinned memory in a child.
+    /// If the view is on the device or in a file, has gaps or is misaligned; or is of pinned memory in a child.
     pub fn as_slice(self) -> Result<&'a [T]> {
         // SAFETY: the view borrows these elements for reading.
         self.raw.host_slice().map(|slice| unsafe { &*slice })

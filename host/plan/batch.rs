@@ -5,8 +5,11 @@ use super::dma::DmaShape;
 use super::kernel::{self, Access};
 use super::leg::Plan;
 use super::lessons::{Kind, Means, Slowdowns};
+use super::lookups::Reports;
+use super::options::Options;
 use super::planner::Planner;
 use super::profile::Profile;
+use super::staged_pieces::StagedPieces;
 use crate::base::error::Result;
 use crate::base::terms::{Memory, Route};
 use crate::layout::chunks::Chunks;
@@ -97,19 +100,57 @@ impl Pieces {
 /// Whether a copy can share a launch with others.
 fn can_join(Request { transfer, overlaps, .. }: &Request) -> bool {
     !overlaps
-        && !transfer.is_picked()
+        && !transfer.has_unchecked_picks()
+        && transfer.conversion.is_none()
         && transfer.touches(Memory::Device)
         && !transfer.touches(Memory::Pageable)
 }
 
-/// One launch of the batch kernel, with its three tables.
+/// One launch of the batch kernel.
 pub struct BatchLaunch<'a> {
+    pub flats: Cow<'a, [Flat]>,
+    /// The pieces that become walks, once the device can read their lists.
+    pub strided: Vec<Transfer>,
+    /// The bytes by which the grid is confined.
+    pub link_bytes: usize,
+    options: Options,
+}
+
+/// The batch kernel's tables beside the flat pieces, and its grid.
+pub struct BatchTables {
     /// Each piece's first task: the flat pieces', then the walks'.
     pub firsts: Vec<usize>,
-    pub flats: Cow<'a, [Flat]>,
     pub walks: Vec<FullWalk>,
     pub tasks: usize,
     pub grid: Grid,
+}
+
+impl BatchLaunch<'_> {
+    pub fn tables(&self, profile: &Profile) -> BatchTables {
+        let walks = Vec::from_iter(self.strided.iter().map(|piece| kernel::walk(piece, &Reports::default())));
+        let mut tasks = 0;
+        let first_task = |items: u32| {
+            let first = tasks;
+            tasks += items.div_ceil(TASK) as usize;
+            first
+        };
+        let firsts = self
+            .flats
+            .iter()
+            .map(Flat::items)
+            .chain(walks.iter().map(FullWalk::items))
+            .map(first_task)
+            .collect();
+        let width = walks.iter().map(FullWalk::width).filter(|&width| width != 0).fold(8, usize::min);
+        let limit = kernel::block_limit(self.link_bytes, width, &self.options, &profile.tuning);
+        // A warp for each task.
+        BatchTables {
+            grid: kernel::grid(tasks * WARP as usize * ITEMS_PER_THREAD, limit, profile),
+            firsts,
+            walks,
+            tasks,
+        }
+    }
 }
 
 /// How the pieces that go together are made.
@@ -121,6 +162,8 @@ pub enum Together<'a> {
 pub struct BatchPlan<'a> {
     /// The pieces that are better off with a plan of their own.
     pub alone: Vec<(Cow<'a, Request>, Plan)>,
+    /// The pageable pieces that are staged together, for each direction that has such.
+    pub staged: Vec<StagedPieces>,
     /// The rest, if there are any, and their predicted time.
     pub together: Option<(Together<'a>, f64)>,
     /// Their route, or failing that the last piece's.
@@ -139,13 +182,16 @@ struct Joined<'a> {
 impl<'a> Joined<'a> {
     /// Adds a piece as its runs, if those are few and long.
     fn add_runs(&mut self, transfer: &Transfer) -> bool {
-        let fits = transfer.runs() <= FEW_RUNS && (LONG_RUN..=MAX_BYTES).contains(&transfer.run_bytes());
+        let fits = !transfer.is_picked()
+            && transfer.runs() <= FEW_RUNS
+            && (LONG_RUN..=MAX_BYTES).contains(&transfer.run_bytes());
         let ends =
             Ends { memory: transfer.memory(), shift: transfer.sides.each_ref().map(|side| side.shift) };
-        for run in (0..transfer.runs()).take_while(|_| fits) {
-            // SAFETY: a piece that can join others has no index lists.
-            self.flats.push(unsafe { transfer.addresses(run, |_| true) }, transfer.run_bytes() as u32, ends);
-        }
+        // SAFETY: the piece has no lists.
+        let runs = (0..transfer.runs())
+            .take_while(|_| fits)
+            .filter_map(|run| unsafe { transfer.addresses(run, |_| true) });
+        runs.for_each(|address| self.flats.push(address, transfer.run_bytes() as u32, ends));
         fits
     }
 
@@ -160,7 +206,7 @@ impl<'a> Joined<'a> {
         }
     }
 
-    /// Adds a strided piece, unless its own plan, which takes `alone_us`, or the tile kernel is better.
+    /// Adds a strided piece, unless its own plan, which takes `alone_us`, or a kernel of its own is better.
     fn add_strided(
         &mut self,
         transfer: &'a Transfer,
@@ -172,9 +218,10 @@ impl<'a> Joined<'a> {
         let dma_us = shape.map_or(f64::INFINITY, |shape| cost::by_dma(transfer, &shape, profile))
             - profile.dma.of(memory).latency_us;
         let kernel_us = cost::by_kernel(transfer, access, profile) - profile.kernel.of(memory).latency_us;
-        let needs_tiles = options.route != Route::Dma && access == Access::Tiles && kernel_us > call_us;
+        let is_special = matches!(access, Access::Tiles | Access::Quads { .. });
+        let needs_its_own = options.route != Route::Dma && is_special && kernel_us > call_us;
         let best_us = if *frugal { dma_us } else { dma_us.min(kernel_us) };
-        let joins = !needs_tiles && (options.route != Route::Auto || best_us <= alone_us);
+        let joins = !needs_its_own && (options.route != Route::Auto || best_us <= alone_us);
         if joins {
             self.dma_us += dma_us + call_us;
             self.kernel_us += kernel_us;
@@ -200,22 +247,13 @@ impl<'a> Joined<'a> {
         }
     }
 
-    fn launch(self, Planner { profile, options, .. }: &Planner) -> BatchLaunch<'a> {
-        let (flats, mut walks) = (self.flats.list, Vec::<FullWalk>::new());
+    fn launch(self, Planner { options, .. }: &Planner) -> BatchLaunch<'a> {
+        let mut strided = Vec::new();
         for &(transfer, _) in &self.strided {
             let mut transfer = transfer.clone();
             transfer.simplify(kernel::leading_end(&transfer));
-            walks.extend(Chunks::new(&transfer, MAX_BYTES).iter().map(|part| kernel::walk(&part, [None; 2])));
+            strided.extend(Chunks::new(&transfer, MAX_BYTES).iter());
         }
-        let mut tasks = 0;
-        let first_task = |items: u32| {
-            let first = tasks;
-            tasks += items.div_ceil(TASK) as usize;
-            first
-        };
-        let firsts =
-            flats.iter().map(Flat::items).chain(walks.iter().map(FullWalk::items)).map(first_task).collect();
-
         let [mut device_bytes, up, down] = self.flats.totals.map(|total| total.1);
         let mut link_bytes = up + down;
         for (transfer, _) in &self.strided {
@@ -223,12 +261,8 @@ impl<'a> Joined<'a> {
                 transfer.bytes();
         }
         // A few blocks keep up with device pieces that are no larger than what crosses the link.
-        let confining_bytes = if link_bytes >= device_bytes { link_bytes } else { 0 };
-        let width = walks.iter().map(FullWalk::width).filter(|&width| width != 0).fold(8, usize::min);
-        let limit = kernel::block_limit(confining_bytes, width, options, &profile.tuning);
-        // A warp for each task.
-        let grid = kernel::grid(tasks * WARP as usize * ITEMS_PER_THREAD, limit, profile);
-        BatchLaunch { firsts, flats, walks, tasks, grid }
+        let link_bytes = if link_bytes >= device_bytes { link_bytes } else { 0 };
+        BatchLaunch { flats: self.flats.list, strided, link_bytes, options: *options }
     }
 }
 
@@ -251,7 +285,9 @@ impl<'a> BatchPlan<'a> {
             route = plan.route;
             alone.push((Cow::Owned(request), plan));
         }
-        for request in &pieces.others {
+        let (staged, others) = StagedPieces::split(&pieces.others, planner);
+        let joining = pieces.len() - (pieces.others.len() - others.len());
+        for request in others {
             let may_join = joinable && can_join(request);
             if may_join && joined.add_runs(&request.transfer) {
                 continue;
@@ -262,12 +298,13 @@ impl<'a> BatchPlan<'a> {
                 alone.push((Cow::Borrowed(request), plan));
             }
         }
-        let together = (alone.len() < pieces.len()).then(|| joined.decide(planner));
+        let together = (alone.len() < joining).then(|| joined.decide(planner));
         let route = match together {
             Some((Together::Dma { .. }, _)) => Route::Dma,
             Some((Together::Kernel(_), _)) => Route::Kernel,
+            None if !staged.is_empty() => Route::Staged,
             None => route,
         };
-        Ok(Self { alone, together, route })
+        Ok(Self { alone, staged, together, route })
     }
 }

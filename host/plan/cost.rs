@@ -7,7 +7,8 @@ use super::footprint::Footprint;
 use super::kernel::Access;
 use super::profile::Profile;
 use crate::base::terms::{Memory, Route};
-use crate::layout::side::{End, Side};
+use crate::layout::picks::Pick;
+use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::kernels::resident::INLINE;
 use cuferry_gpu::walk::alignment;
@@ -90,7 +91,9 @@ pub fn by_kernel(transfer: &Transfer, access: Access, profile: &Profile) -> f64 
         }
         _ => kernel_over_the_link(transfer, access, end, profile),
     };
-    profile.kernel.of(memory).latency_us + side(End::Src).max(side(End::Dst))
+    let elements = if let Access::Quads { .. } = access { transfer.runs() * transfer.run } else { 0 };
+    let computing = elements as f64 * profile.tuning.element_us;
+    profile.kernel.of(memory).latency_us + side(End::Src).max(side(End::Dst)).max(computing)
 }
 
 /// The time that a kernel's accesses to the host take: the slowest of its bytes, requests and translations.
@@ -109,22 +112,24 @@ fn kernel_over_the_link(transfer: &Transfer, access: Access, host: End, profile:
     }
     // A warp's 32 accesses merge into requests. Reads that share a line share one; writes never do.
     let line = (32 * access.width()).min(REQUEST);
-    let mut requests = if host == End::Src && !tiled { side.blocks(line) } else { side.pieces(line) };
+    let is_shuffled = matches!(access, Access::Quads { .. }) && transfer.index_of(host).is_some();
+    let mut requests =
+        if host == End::Src && !tiled && !is_shuffled { side.blocks(line) } else { side.pieces(line) };
     if host == End::Dst && access.width() == 16 {
         // Each run's ends go in narrower words, one for each power of two that its alignment lacks.
         let (runs, run) = if tiled {
             (side.stretches, side.stretch)
         } else {
-            (transfer.runs() as f64, transfer.run_bytes())
+            (transfer.runs() as f64, transfer.run_bytes_at(host))
         };
         requests += runs * f64::from(4 - alignment(side.bits | run).ilog2());
     }
     let payload =
-        if host == End::Src { side.blocks(SECTOR) * SECTOR as f64 } else { transfer.bytes() as f64 };
+        if host == End::Src { side.blocks(SECTOR) * SECTOR as f64 } else { transfer.bytes_at(host) as f64 };
     // The profile's rate is for full requests, so the link's own is higher by their headers.
     let header = tuning.request_header_bytes;
     let bytes_us = at_rate(payload + requests * header, costs.gb_per_s * (1.0 + header / REQUEST as f64));
-    let translations = translations(&side, &transfer.sides[host], profile);
+    let translations = translations(&side, transfer.index_of(host), profile);
     // The host reads a partly written line from memory first, unless a neighbour just did.
     let merges = host == End::Dst && side.is_ragged(CACHE_LINE) && side.pitch > REQUEST as f64;
     let exposed = translations * tuning.kernel_translation_share + if merges { side.stretches } else { 0.0 };
@@ -133,9 +138,9 @@ fn kernel_over_the_link(transfer: &Transfer, access: Access, host: End, profile:
 }
 
 /// What translating a host side's addresses costs a kernel, counted in accesses.
-fn translations(footprint: &Footprint, side: &Side, Profile { tuning, .. }: &Profile) -> f64 {
-    let table = side.pick.map_or(0.0, |_| footprint.stretches * footprint.pitch);
-    let blocks = match side.pick.filter(|_| table > tuning.translation_reach) {
+fn translations(footprint: &Footprint, pick: Option<&Pick>, Profile { tuning, .. }: &Profile) -> f64 {
+    let table = pick.map_or(0.0, |_| footprint.stretches * footprint.pitch);
+    let blocks = match pick.filter(|_| table > tuning.translation_reach) {
         Some(pick) if pick.rising => footprint.blocks(tuning.rising_translations * tuning.translated_bytes),
         Some(_) => footprint.stretches,
         None => footprint.blocks(tuning.translated_bytes),
@@ -151,16 +156,23 @@ pub fn on_one_thread(transfer: &Transfer, Profile { cpu, tuning, .. }: &Profile)
         let side = Footprint::of(transfer, end);
         let bytes = side.blocks(CACHE_LINE) * CACHE_LINE as f64;
         let scattered = bytes * tuning.scattered_factor;
-        match transfer.sides[end] {
-            Side { memory: Memory::Device, .. } => 0.0,
-            Side { pick: Some(_), .. } => {
-                transfer.axes[0].extent as f64 * tuning.picked_row_bytes + scattered
+        let reading = if transfer.sides[end].file.is_some() { tuning.file_factor } else { 1.0 };
+        reading
+            * match transfer.index_of(end) {
+                _ if !transfer.sides[end].memory.is_host() => 0.0,
+                Some(pick) => {
+                    transfer.axes[transfer.axis_of(pick)].extent as f64 * tuning.picked_row_bytes + scattered
+                }
+                _ if side.stretch < tuning.long_run_bytes && side.pitch >= tuning.far_bytes as f64 => {
+                    scattered
+                }
+                _ => bytes,
             }
-            _ if side.stretch < tuning.long_run_bytes && side.pitch >= tuning.far_bytes as f64 => scattered,
-            _ => bytes,
-        }
     };
-    at_rate(side(End::Src).max(side(End::Dst)), cpu.thread_gb_per_s)
+    let each = tuning.converted_bytes + if transfer.run == 1 { tuning.gathered_bytes } else { 0.0 };
+    let converting =
+        transfer.conversion.as_ref().map_or(0.0, |_| (transfer.runs() * transfer.run) as f64 * each);
+    at_rate(side(End::Src).max(side(End::Dst)) + converting, cpu.thread_gb_per_s)
         .max(transfer.runs() as f64 * cpu.run_ns / 1e3)
 }
 

@@ -17,11 +17,20 @@ pub struct DmaShape {
 }
 
 impl DmaShape {
+    /// Refuses a transfer that is more than bytes going from memory to memory.
+    pub fn check_plain(transfer: &Transfer) -> Result<(), Refusal> {
+        if transfer.reads_a_file() {
+            return Err(Refusal::File);
+        }
+        transfer.conversion.as_ref().map_or(Ok(()), |_| Err(Refusal::Converts))
+    }
+
     /// The shape with the fewest calls, if the driver can make the transfer at all.
     pub fn fit(transfer: &Transfer, profile: &Profile) -> Result<Self, Refusal> {
         if !transfer.touches(Memory::Device) {
             return Err(Refusal::NoDevice);
         }
+        Self::check_plain(transfer)?;
         if transfer.has_unchecked_picks() {
             return Err(Refusal::DeviceIndices);
         }
@@ -33,8 +42,11 @@ impl DmaShape {
 
     /// The shape with the fewest calls, however many those are.
     pub fn of(transfer: &Transfer, profile: &Profile) -> Self {
-        let (axes, runs, free) =
-            (&transfer.axes, transfer.runs(), transfer.first_free()..transfer.axes.len());
+        let (axes, runs, free) = (
+            &transfer.axes,
+            transfer.runs(),
+            (0..transfer.axes.len()).filter(|&axis| !transfer.is_listed(axis)),
+        );
         let mut best = Self { rows: None, planes: None, calls: runs, batched: false };
         let pitches = transfer.run_bytes()..=profile.machine.max_pitch;
         let is_pitch = |stride: isize| stride > 0 && pitches.contains(&(stride as usize));

@@ -8,9 +8,12 @@ use super::profile::Profile;
 use crate::base::error::{Error, Result};
 use crate::base::terms::{Memory, Refusal, Route};
 use crate::layout::array::Layout;
+use crate::layout::conversion::{Conversion, Scaling};
+use crate::layout::picks::{List, Pick};
 use crate::layout::request::Request;
-use crate::layout::side::{End, Pick, Side};
+use crate::layout::side::{End, Side};
 use crate::layout::transfer::Transfer;
+use cuferry_gpu::convert::Dtype;
 use cuferry_gpu::picks::{Address, IndexType};
 use std::fmt;
 
@@ -30,12 +33,14 @@ pub struct Outline {
     pub sorted: bool,
     /// Whether it is instead in device memory, so that nothing is known of it until the copy runs.
     pub unchecked: bool,
+    /// The elements' type. If both ends have one, and they differ, the copy converts.
+    pub dtype: Option<Dtype>,
 }
 
 impl Outline {
     /// A whole view.
     pub fn new(memory: Memory, layout: Layout) -> Self {
-        Self { memory, layout, picked: None, sorted: false, unchecked: false }
+        Self { memory, layout, picked: None, sorted: false, unchecked: false, dtype: None }
     }
 }
 
@@ -99,8 +104,13 @@ impl Explanation {
             rivals.extend(is_rival.then(|| (route, expected(&other))));
         }
         let mut legs: Vec<_> = plan.legs.iter().take(MOST_LEGS_SHOWN).map(ToString::to_string).collect();
+        legs.splice(
+            ..0,
+            plan.sort.iter().map(|sort| format!("{} indices sorted on the device", sort.pick.list.len)),
+        );
         legs.extend(
-            (legs.len() < plan.legs.len()).then(|| format!("{} more", plan.legs.len() - MOST_LEGS_SHOWN)),
+            (MOST_LEGS_SHOWN < plan.legs.len())
+                .then(|| format!("{} more", plan.legs.len() - MOST_LEGS_SHOWN)),
         );
         let reason: String = match rivals.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
             _ if options.route != Route::Auto => "it was asked for".into(),
@@ -175,24 +185,31 @@ impl Profile {
         in_place: bool,
         options: impl Into<Options>,
     ) -> Result<Explanation> {
-        let elem = src.layout.elem();
-        Error::limit("the destination's element size", dst.layout.elem(), elem, elem)?;
-        let side = |end: End| -> Result<_> {
-            let Outline { memory, layout, picked, sorted, unchecked } = [src, dst][end];
-            let rows = picked.map(|_| layout.extent(0)).transpose()?;
-            let pick = rows.map(|rows| Pick {
-                checked: !unchecked,
-                // No plan on paper is lowered, so any address will do.
-                sorted: (sorted && !unchecked).then_some([Address::MIN; 2]),
-                ..Pick::new(end, IndexType::U32, rows)
-            });
-            Ok(Side { pick, ..Side::new(memory, layout.offset(), 0) })
+        let (outlines, mut picks) = ([src, dst], Vec::new());
+        let mut layout = |end: End| -> Result<_> {
+            let Outline { layout, picked: Some(len), sorted, unchecked, .. } = outlines[end] else {
+                return Ok(outlines[end].layout);
+            };
+            // No plan on paper is lowered, so any address will do.
+            let list =
+                List { host: Some(Address::MIN), checked: !unchecked, ..List::nowhere(IndexType::U32, len) };
+            let pick = Pick::new(list, end, 0, (layout.extent(0)?, layout.strides()[0]));
+            picks.push(Pick { sorted: (sorted && !unchecked).then_some([Address::MIN; 2]), ..pick });
+            layout.replace_axes(0, 1, len)
         };
-        let transfer = Transfer::new(
-            &[side(End::Src)?, side(End::Dst)?],
-            [&src.layout, &dst.layout],
-            [src.picked, dst.picked],
-        )?;
+        let layouts = [layout(End::Src)?, layout(End::Dst)?];
+        let conversion = src.dtype.zip(dst.dtype).filter(|(from, to)| from != to);
+        let sizes = conversion.map_or([src.layout.elem(); 2], |(from, to)| [from.size(), to.size()]);
+        Error::limit("the source's element size", src.layout.elem(), sizes[0], sizes[0])?;
+        Error::limit("the destination's element size", dst.layout.elem(), sizes[1], sizes[1])?;
+        let conversion =
+            conversion.map(|types| Conversion::new(types.into(), Scaling::None).map(Box::new)).transpose()?;
+        let sides = outlines.map(|outline| Side::new(outline.memory, outline.layout.offset(), 0));
+        let transfer = Transfer::between(sides, layouts.each_ref())?.map(|plain| Transfer {
+            picks,
+            conversion,
+            ..plain
+        });
         let request = transfer.map(|transfer| Request::new(transfer, &dst.layout, in_place)).transpose()?;
         Explanation::new(request.as_ref(), &Planner::new(self, options.into()), Slowdowns::NONE)
     }

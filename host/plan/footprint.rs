@@ -1,7 +1,7 @@
 //! How one side of a transfer lies in memory, which is what most of its cost depends on.
 
 use crate::layout::side::End;
-use crate::layout::transfer::{Step, Transfer};
+use crate::layout::transfer::Transfer;
 
 /// How one side's bytes lie in memory.
 pub struct Footprint {
@@ -19,17 +19,19 @@ impl Footprint {
         let (stretch, side) = (transfer.stretch(end), &transfer.sides[end]);
         // Allocations are aligned to 256 bytes, and a prediction should not depend on chance beyond that.
         let (mut pitch, mut bits) = (f64::INFINITY, side.address % 256);
-        for (i, axis) in transfer.axes.iter().enumerate() {
-            let stride = axis.stride[end].unsigned_abs();
-            let distance = match transfer.step(i, end) {
-                // Picked rows are spread over their whole table.
-                Step::Listed(_, pick) => stride as f64 * (pick.rows as f64 / axis.extent as f64).max(1.0),
-                Step::Stride(_) if stride > stretch => stride as f64,
-                Step::Stride(_) => continue,
-            };
+        for (_, stride) in transfer.strided_axes(end).filter(|axis| axis.1.unsigned_abs() > stretch) {
+            (pitch, bits) = (pitch.min(stride.unsigned_abs() as f64), bits | stride.unsigned_abs());
+        }
+        for pick in transfer.picks_of(end) {
+            // Picked rows are spread over their whole table, and the second of a pair over the first's too.
+            let along = transfer.picks_of(end).filter(|other| other.label == pick.label);
+            let (rows, stride) =
+                (along.map(|pick| pick.table().0 as f64).product::<f64>(), pick.stride.unsigned_abs());
+            let distance =
+                stride as f64 * (rows / transfer.axes[transfer.axis_of(pick)].extent as f64).max(1.0);
             (pitch, bits) = (pitch.min(distance), bits | stride);
         }
-        Self { stretch, stretches: (transfer.bytes() / stretch) as f64, pitch, bits }
+        Self { stretch, stretches: (transfer.bytes_at(end) / stretch) as f64, pitch, bits }
     }
 
     /// The aligned blocks of `size` bytes that the stretches touch, each stretch counted alone.

@@ -1,13 +1,14 @@
 //! What the copy kernels need to know of a transfer: how they access it, and how large a grid that takes.
 
+use super::lookups::{Reports, dimension, lookups};
 use super::options::Options;
 use super::profile::Profile;
+use super::quads::{self, Lines};
 use super::tuning::Tuning;
-use crate::layout::side::{End, Pick};
+use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::arch::{Grid, WARP};
 use cuferry_gpu::index::{Dimension, Dimensions, Pair};
-use cuferry_gpu::picks::{Address, Picks};
 use cuferry_gpu::walk::{Columns, EdgeWords, ITEMS_PER_THREAD, Lead, Walk};
 
 /// The largest block that every kernel's registers allow.
@@ -28,6 +29,8 @@ pub enum Access {
     Slots { columns: usize },
     /// Through tiles in shared memory, so that each side is accessed in its own order.
     Tiles,
+    /// Four elements at a time, each by itself, in accesses of `width` bytes on the leading side.
+    Quads { width: usize },
 }
 
 impl Access {
@@ -36,6 +39,7 @@ impl Access {
         let run = transfer.run_bytes();
         let has_lines = |end| transfer.stretch(end) >= tuning.tile_shortest_line.max(2 * run);
         let tiled = !transfer.is_picked()
+            && transfer.conversion.is_none()
             && run <= tuning.tile_longest_run
             && (tuning.tile_fewest_bytes..MOST_TILED_BYTES).contains(&transfer.bytes())
             && End::BOTH.into_iter().all(has_lines)
@@ -44,6 +48,9 @@ impl Access {
     }
 
     pub fn without_tiles(transfer: &Transfer) -> Self {
+        if transfer.conversion.is_some() || quads::picks_within_rows(transfer) {
+            return Self::Quads { width: Lines::of(transfer).width(leading_end(transfer)) };
+        }
         let bits = Pair { src: transfer.bits(End::Src), dst: transfer.bits(End::Dst) };
         match Columns::choose(transfer.run_bytes(), bits, lead(transfer)) {
             Columns { width: 0, count, .. } => Self::Slots { columns: count },
@@ -53,7 +60,7 @@ impl Access {
 
     /// The bytes in each access to either side.
     pub fn width(self) -> usize {
-        if let Self::Words { width, .. } = self { width } else { 16 }
+        if let Self::Words { width, .. } | Self::Quads { width } = self { width } else { 16 }
     }
 }
 
@@ -67,30 +74,15 @@ pub fn leading_end(transfer: &Transfer) -> End {
     transfer.host_end().unwrap_or(End::Dst)
 }
 
-/// A list that the device can read, as a kernel takes it.
-pub fn picks(pick: &Pick, report: Option<Address>) -> Picks {
-    let list = pick.device.and_then(|list| list.checked_add(pick.first * pick.kind.size()));
-    assert!(list.is_some(), "a kernel's list is in device or pinned memory");
-    Picks { list, rows: pick.rows, first: pick.first, report, kind: pick.kind }
-}
-
-/// A walk of `transfer`, which has at most `MAX_BYTES` and `N + 1` axes. `reports` are where the bad indices
-/// of each end's list go.
-pub fn walk<const N: usize>(transfer: &Transfer, reports: [Option<Address>; 2]) -> Walk<N> {
-    let mut axes =
-        transfer.axes.iter().map(|axis| Dimension::new(axis.extent as u32, axis.stride[0], axis.stride[1]));
+/// A walk of `transfer`, which has at most `MAX_BYTES`, `N + 1` axes, and `L` lists that the device can read.
+pub fn walk<const N: usize, const L: usize>(transfer: &Transfer, reports: &Reports) -> Walk<N, L> {
+    let mut axes = transfer.axes.iter().map(dimension);
     let outer = axes.next().unwrap_or(Dimension::UNIT);
     let inner = Dimensions::collect(axes.rev()).expect("a walk has room for every axis");
     let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
-    let mut walk = Walk::new(src, dst, transfer.run_bytes(), inner, outer, lead(transfer));
-    if transfer.is_picked() {
-        let [from, to] = transfer
-            .sides
-            .each_ref()
-            .map(|side| side.pick.as_ref().map_or(Picks::NONE, |pick| picks(pick, reports[pick.owner])));
-        walk.pick(from, to, edge_words(transfer));
-    }
-    walk
+    let lookups = lookups(transfer, 0..transfer.axes.len(), reports);
+    let walk = Walk::new(src, dst, transfer.run_bytes(), inner, outer, lookups, lead(transfer));
+    if transfer.is_picked() { walk.reaching(edge_words(transfer)) } else { walk }
 }
 
 /// The words at the two ends of the source's reach.
@@ -107,12 +99,14 @@ pub fn block_limit(link_bytes: usize, width: usize, options: &Options, tuning: &
 
 /// The most blocks for a transfer in accesses of `width` bytes, if there is a limit.
 pub fn block_limit_for(transfer: &Transfer, width: usize, options: &Options, tuning: &Tuning) -> Option<u32> {
-    let (source, bytes) = (&transfer.sides[End::Src], transfer.bytes());
+    let bytes = transfer.bytes();
     match transfer.host_end() {
         None => block_limit(0, width, options, tuning),
         // Each short picked row first waits for an address translation, so it takes more blocks to fill the
         // link. Twice as many is all that other kernels do not notice, so only a very long copy is confined.
-        Some(End::Src) if source.pick.is_some() && transfer.run_bytes() < tuning.short_row_bytes => {
+        Some(End::Src)
+            if transfer.index_of(End::Src).is_some() && transfer.run_bytes() < tuning.short_row_bytes =>
+        {
             block_limit(bytes / tuning.short_row_patience, width.min(8), options, tuning)
         }
         Some(_) => block_limit(bytes, width, options, tuning),

@@ -3,13 +3,14 @@
 use super::kernel::{self, Access};
 use super::options::Options;
 use super::profile::Profile;
-use super::tiling;
+use super::quads::Lines;
+use super::{sorting, tiling};
 use crate::base::terms::{MOST_CALLS, Memory, Refusal};
 use crate::layout::chunks::Chunks;
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::arch::Grid;
 use cuferry_gpu::kernels::tiles;
-use cuferry_gpu::walk::MAX_BYTES;
+use cuferry_gpu::walk::{ITEMS_PER_THREAD, MAX_BYTES};
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -32,7 +33,7 @@ pub fn launches(
     if !transfer.touches(Memory::Device) {
         return Err(Refusal::NoDevice);
     }
-    transfer.sort_rows();
+    sorting::use_stored_order(&mut transfer);
     let tuning = &profile.tuning;
     if Access::of(&transfer, tuning) == Access::Tiles {
         // Tiles access the host in lines of their own, so they get as many blocks as narrow words do.
@@ -42,13 +43,24 @@ pub fn launches(
         return Ok(());
     }
     transfer.simplify(kernel::leading_end(&transfer));
-    let mut launch = |part: Transfer| {
+    let mut launch = |mut part: Transfer| {
         let access = Access::without_tiles(&part);
-        let (Access::Words { columns, .. } | Access::Slots { columns }) = access else { unreachable!() };
-        // Up to a line of idle columns at the start puts each warp on a line of the host's.
-        let items = part.runs() * columns + 128 / access.width();
-        let grid =
-            kernel::grid(items, kernel::block_limit_for(&transfer, access.width(), options, tuning), profile);
+        let limit = |width| kernel::block_limit_for(&transfer, width, options, tuning);
+        let grid = match access {
+            // Up to a line of idle columns at the start puts each warp on a line of the host's.
+            Access::Words { columns, .. } | Access::Slots { columns } => {
+                kernel::grid(part.runs() * columns + 128 / access.width(), limit(access.width()), profile)
+            }
+            _ => {
+                Lines::reorder(&mut part);
+                // A thread has one quad in flight, and not four words.
+                let (lines, limit) = (Lines::of(&part), limit(access.width().div_ceil(ITEMS_PER_THREAD)));
+                // Large blocks keep a row that is picked from in one multiprocessor's cache.
+                let limit = limit.or(lines.is_listed().then_some(u32::MAX));
+                let each = (lines.quads() / tuning.quads_in_flight).clamp(1, tuning.most_quads_each);
+                kernel::grid(lines.quads().div_ceil(each) * ITEMS_PER_THREAD, limit, profile)
+            }
+        };
         each(part, Launch { access, grid, tiling: None });
     };
     if transfer.bytes() <= MAX_BYTES {

@@ -6,6 +6,7 @@ use super::kernel::Access;
 use super::launch::Launch;
 use super::lessons::Means;
 use super::profile::Profile;
+use super::sorting::Sort;
 use super::staging::Staging;
 use crate::base::terms::{Memory, Route};
 use crate::layout::transfer::Transfer;
@@ -55,13 +56,14 @@ impl Leg {
 
     /// Whether it can wait its turn in a stream. Otherwise a thread must wait for the stream, and then run it.
     pub fn fits_in_a_stream(&self) -> bool {
-        self.is_for_the_device() || matches!(self.method, Method::Cpu) && !self.transfer.has_unchecked_picks()
+        self.is_for_the_device() || matches!(self.method, Method::Cpu) && !self.transfer.can_fail()
     }
 }
 
 impl fmt::Display for Leg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [from, to] = self.transfer.memory();
+        let from = if self.transfer.reads_a_file() { "a file" } else { from.name() };
         write!(f, "{} bytes from {from} to {to} memory by ", self.transfer.bytes())?;
         match &self.method {
             Method::Dma(DmaShape { rows, planes, calls, batched }) => {
@@ -74,6 +76,7 @@ impl fmt::Display for Leg {
                 match access {
                     Access::Words { width, .. } => write!(f, "{width}-byte words"),
                     Access::Slots { .. } => write!(f, "realigned 16-byte words"),
+                    Access::Quads { .. } => write!(f, "quads of elements"),
                     Access::Tiles => write!(f, "tiles that take {} bytes of shared memory", grid.shared),
                 }
             }
@@ -83,6 +86,10 @@ impl fmt::Display for Leg {
             }
             Method::Resident => write!(f, "the resident kernel"),
             Method::Cpu => write!(f, "CPU threads"),
+        }?;
+        match (&self.transfer.conversion, &self.method) {
+            (Some(conversion), Method::Staged(_)) => write!(f, ", {conversion} by the threads"),
+            (conversion, _) => conversion.iter().try_for_each(|conversion| write!(f, ", {conversion}")),
         }
     }
 }
@@ -91,6 +98,8 @@ impl fmt::Display for Leg {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub route: Route,
+    /// What goes before the legs, if they visit their rows in another order.
+    pub sort: Option<Box<Sort>>,
     pub legs: SmallVec<[Leg; 1]>,
     /// The kind and size of the memory that the legs' temporary sides lie in.
     pub temporary: Option<(Memory, usize)>,
@@ -101,7 +110,7 @@ pub struct Plan {
 impl Plan {
     /// Room for a plan, which the planner fills.
     pub const EMPTY: Self =
-        Self { route: Route::Auto, legs: SmallVec::new_const(), temporary: None, micros: 0.0 };
+        Self { route: Route::Auto, sort: None, legs: SmallVec::new_const(), temporary: None, micros: 0.0 };
 
     pub fn means(&self) -> Means {
         Means::of(self.route, self.route == Route::Staged && self.legs.iter().any(Leg::launches))

@@ -5,6 +5,7 @@
 //! trial now and then, which is how the choice moves back.
 
 use crate::base::terms::{Memory, Route};
+use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -80,14 +81,12 @@ impl Kind {
 
     /// `in_stream` is as for the planner.
     pub fn of_copy(transfer: &Transfer, in_stream: bool) -> Self {
-        let [from, to] =
-            transfer.sides.each_ref().map(|side| side.pick.map_or(0, |pick| 1 + u8::from(pick.checked)));
-        Self::new(
-            transfer.memory(),
-            transfer.bytes(),
-            transfer.run_bytes(),
-            from | to << 2 | u8::from(in_stream) << 4,
-        )
+        let indices = |end| transfer.index_of(end).map_or(0, |pick| 1 + u8::from(pick.list.checked));
+        let flags = [in_stream, transfer.conversion.is_some(), transfer.reads_a_file()];
+        let traits = flags
+            .into_iter()
+            .fold(indices(End::Src) | indices(End::Dst) << 2, |traits, flag| traits << 1 | u8::from(flag));
+        Self::new(transfer.memory(), transfer.bytes(), transfer.run_bytes(), traits)
     }
 
     /// `memory` is that of any one piece.

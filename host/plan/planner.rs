@@ -7,7 +7,9 @@ use super::leg::{Leg, Method, Plan};
 use super::lessons::{Means, Slowdowns};
 use super::options::Options;
 use super::profile::Profile;
+use super::sorting::Sort;
 use super::staging::Staging;
+use super::whole_table::WholeTable;
 use crate::base::error::{Error, Result};
 use crate::base::terms::{MOST_CALLS, Memory, Refusal, Route};
 use crate::layout::chunks::Chunks;
@@ -109,28 +111,39 @@ impl<'a> Planner<'a> {
     /// Makes `plan` the plan for one route, or says why that route cannot make the copy.
     pub fn by_route(&self, plan: &mut Plan, request: &Request, route: Route) -> Result<(), Refusal> {
         plan.legs.clear();
-        (plan.route, plan.temporary, plan.micros) = (route, None, 0.0);
+        (plan.route, plan.sort, plan.temporary, plan.micros) = (route, None, None, 0.0);
         let transfer = &request.transfer;
         if request.overlaps {
             let on_device = transfer.touches(Memory::Device) && !self.frugal;
             let memory = if on_device { Memory::Device } else { Memory::Pageable };
             plan.temporary = Some((memory, transfer.bytes()));
-            let [out, back] = transfer.through(Side::temporary(memory));
-            // A kernel skips the row of a bad index. The temporary first gets the destination's own bytes,
-            // so that such a row goes back as it was.
-            if route == Route::Kernel && transfer.sides[End::Src].pick.is_some_and(|pick| !pick.checked) {
-                self.add(plan, &back.reversed(), route)?;
-            }
-            self.add(plan, &out, route)?;
-            self.add(plan, &back, route)?;
+            transfer
+                .through(Side::temporary(memory))
+                .iter()
+                .try_for_each(|leg| self.add(plan, leg, route))?;
         } else {
             self.add(plan, transfer, route)?;
+            if route == Route::Kernel && !self.frugal {
+                self.sort_if_quicker(plan, transfer)?;
+            }
         }
         if route == Route::Dma && request.partly_registered {
             return Err(Refusal::PartlyRegistered);
         }
         if self.options.capturable && !plan.legs.iter().all(Leg::is_for_the_device) {
             return Err(Refusal::NotCapturable);
+        }
+        Ok(())
+    }
+
+    /// Replaces a kernel's plan by one that first sorts the host's rows, if that is predicted to pay.
+    fn sort_if_quicker(&self, plan: &mut Plan, transfer: &Transfer) -> Result<(), Refusal> {
+        let Some((sort, sorted)) = Sort::of(transfer, &self.profile.tuning) else { return Ok(()) };
+        let micros = sort.price(&self.profile.tuning);
+        let mut rival = Plan { route: plan.route, sort: Some(Box::new(sort)), micros, ..Plan::EMPTY };
+        self.add(&mut rival, &sorted, Route::Kernel)?;
+        if rival.micros < plan.micros {
+            *plan = rival;
         }
         Ok(())
     }
@@ -148,13 +161,10 @@ impl<'a> Planner<'a> {
             Route::Auto => unreachable!("`auto` is a choice among the others"),
             // The last resort: a thread fetches any indices, and makes as many calls as it takes.
             Route::Dma if self.frugal && transfer.touches(Memory::Device) => {
-                Method::Dma(DmaShape::of(transfer, self.profile))
+                DmaShape::check_plain(transfer).map(|()| Method::Dma(DmaShape::of(transfer, self.profile)))?
             }
             Route::Dma => Method::Dma(DmaShape::fit(transfer, self.profile)?),
-            Route::Kernel
-                if self.frugal
-                    && transfer.sides.iter().flat_map(|side| &side.pick).any(|pick| !pick.stored) =>
-            {
+            Route::Kernel if self.frugal && transfer.lists().any(|list| !list.stored) => {
                 return Err(Refusal::NeedsMemory);
             }
             Route::Pack if self.frugal => return Err(Refusal::NeedsMemory),
@@ -175,6 +185,7 @@ impl<'a> Planner<'a> {
     /// CPU threads pack or unpack while the link is busy.
     fn stage(&self, plan: &mut Plan, mut transfer: Transfer) -> Result<(), Refusal> {
         let host = transfer.host_end().ok_or(Refusal::NoLink)?;
+        transfer.convert_at(host);
         if self.frugal {
             return self.bounce(plan, transfer, host);
         }
@@ -187,13 +198,29 @@ impl<'a> Planner<'a> {
         // DMA is best where the device side is contiguous.
         let is_strided = !transfer.leg(host.other(), Side::temporary(Memory::Pinned)).axes.is_empty();
         let choices = decide(false).into_iter().chain(is_strided.then(|| decide(true)).flatten());
-        let (_, staging) =
+        let (score, staging) =
             choices.min_by(|a, b| a.0.total_cmp(&b.0)).expect("DMA or a kernel fits any device side");
-        if self.in_stream && !transfer.has_unchecked_picks() {
+        if self.in_stream && !transfer.can_fail() {
             return self.relay(plan, &transfer, host, Memory::Pinned, staging.by_kernel);
         }
-        self.push(plan, transfer, Method::Staged(staging));
+        match self.stage_unconverted(&transfer, host) {
+            Some(rival) if self.score(rival.means(), rival.micros) < score => *plan = rival,
+            _ => self.push(plan, transfer, Method::Staged(staging)),
+        }
         Ok(())
+    }
+
+    /// The whole plan for a conversion whose numbers cross the link in the host's type, and are converted by a
+    /// kernel. Indices that are not checked yet could not be checked part by part.
+    fn stage_unconverted(&self, transfer: &Transfer, host: End) -> Option<Plan> {
+        let mut transfer =
+            (transfer.conversion.is_some() && !transfer.has_unchecked_picks()).then(|| transfer.clone())?;
+        transfer.convert_at(host.other());
+        let (mut plan, tuning) = (Plan { route: Route::Staged, ..Plan::EMPTY }, &self.profile.tuning);
+        let route = |end, _: &Transfer| if end == host { Route::Staged } else { Route::Kernel };
+        let made =
+            self.in_parts(&mut plan, &transfer, (Memory::Device, tuning.pack_bytes), tuning.call_us, route);
+        (made.is_ok() && !self.in_stream).then_some(plan)
     }
 
     /// Staging with no pinned memory. The CPU does all the rearranging, so that the driver's runs are long.
@@ -215,19 +242,24 @@ impl<'a> Planner<'a> {
         if transfer.touches(Memory::Pageable) {
             return Err(Refusal::Pageable);
         }
-        // DMA would carry on with the rows that the kernel skipped.
-        if transfer.has_unchecked_picks() {
-            return Err(Refusal::DeviceIndices);
-        }
+        transfer.convert_at(host.other());
         transfer.simplify(host);
+        let tuning = &self.profile.tuning;
+        if let Some(whole) = WholeTable::of(&transfer, tuning) {
+            plan.temporary = Some((Memory::Device, whole.temporary_bytes));
+            plan.micros += whole.parts.len() as f64 * tuning.call_us;
+            return whole.legs().try_for_each(|[table, picking]| {
+                self.add(plan, &table, Route::Dma).and_then(|()| self.add(plan, &picking, Route::Kernel))
+            });
+        }
         let [link, packing] =
             [host, host.other()].map(|end| transfer.leg(end, Side::temporary(Memory::Device)));
-        if packing.axes.is_empty() {
+        // The limit on the driver's calls holds for all the parts together.
+        let fits = DmaShape::fit(&link, self.profile);
+        if packing.axes.is_empty() && packing.conversion.is_none() && !transfer.has_unchecked_picks() {
             return Err(Refusal::NothingToPack);
         }
-        // The limit on the driver's calls holds for all the parts together.
-        DmaShape::fit(&link, self.profile)?;
-        let tuning = &self.profile.tuning;
+        fits?;
         let route = |end, _: &Transfer| if end == host { Route::Dma } else { Route::Kernel };
         self.in_parts(plan, &transfer, (Memory::Device, tuning.pack_bytes), tuning.call_us, route)
     }
@@ -280,6 +312,7 @@ fn check_resident(transfer: &Transfer) -> Result<(), Refusal> {
     if !transfer.touches(Memory::Device) {
         return Err(Refusal::NoDevice);
     }
+    DmaShape::check_plain(transfer)?;
     let (most, run) =
         (if transfer.touches(Memory::Pageable) { INLINE } else { RESIDENT_BYTES }, transfer.run_bytes());
     if !transfer.axes.is_empty() || run > most {

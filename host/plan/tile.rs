@@ -242,7 +242,9 @@ mod tests {
         let src = Layout::dense(shape, elem).and_then(|dense| dense.permute(order)).unwrap();
         let (dst, sides) =
             (Layout::dense(src.shape(), elem).unwrap(), memory.map(|memory| Side::new(memory, 1 << 20, 0)));
-        Transfer::new(&sides, [&src, &dst], [None; 2]).unwrap().unwrap()
+        let mut transfer = Transfer::between(sides, [&src, &dst]).unwrap().unwrap();
+        transfer.simplify(End::Dst);
+        transfer
     }
 
     fn line_bytes(transfer: &Transfer) -> [usize; 2] {

@@ -125,7 +125,7 @@ tuning! {
     /// The bytes of host memory that one translation covers.
     translated_bytes: usize = 32 * KIB, Fitted, 4 * KIB..=16 * MIB;
     /// A table of more bytes than this does not stay in the cache of translations.
-    translation_reach: f64 = 256e6, Fitted, 1e6..=1e12;
+    translation_reach: f64 = 256e6, Fitted, 1.0..=1e12;
     /// Past this many times that reach, the page tables themselves miss their cache.
     page_table_reach: f64 = 10.0, Fitted, 1.0..=1e6;
     /// The most by which that multiplies a translation's time.
@@ -159,6 +159,22 @@ tuning! {
     usual_block: usize = 128, Fitted, 64..=512;
     /// A longer index list is copied to the device first, rather than read over the link by each row.
     most_mapped_indices: usize = 2048, Fitted, 0..=MIB;
+    /// A shorter index list is not worth sorting on the device.
+    fewest_sorted_rows: usize = 8192, Fitted, 1..=1 << 31;
+    /// The parts of a table among which that sort orders the rows. Each takes four bytes of shared memory.
+    sort_buckets: usize = 8192, Fitted, 512..=8192;
+    /// Microseconds that its three steps take.
+    sort_us: f64 = 12.0, Fitted, 0.0..=1e4;
+    /// And for each index.
+    sorted_row_us: f64 = 0.00005, Fitted, 0.0..=10.0;
+    /// Microseconds for each element that a kernel converts, or picks along the fastest axis.
+    element_us: f64 = 2e-6, Fitted, 0.0..=10.0;
+    /// That kernel's threads take one quad of elements each, up to this many threads: what a large card runs at once.
+    quads_in_flight: usize = 256 * KIB, Reasoned, 1..=1 << 30;
+    /// Beyond that they take more, up to this many.
+    most_quads_each: usize = 4, Fitted, 1..=1024;
+    /// `pack` sends a whole table, and picks on the device, if that has at most this many bytes for each short run.
+    whole_table_bytes: usize = 64, Reasoned, 0..=MIB;
     /// The most device scratch for `pack`. Such a part takes a thousand times as long as its two calls.
     pack_bytes: usize = 128 * MIB, Reasoned, MIB..=1024 * MIB;
     /// A request to the resident kernel that carries its own data takes this share of a driver copy's time.
@@ -232,6 +248,14 @@ tuning! {
     picked_row_bytes: f64 = 100.0, Fitted, 0.0..=1e5;
     /// How many times as long a byte takes if it is in a scattered row.
     scattered_factor: f64 = 2.4, Fitted, 1.0..=100.0;
+    /// Converting a number costs a thread as much as streaming this many bytes.
+    converted_bytes: f64 = 1.5, Fitted, 0.0..=1e3;
+    /// Picking or placing a single number for that costs as much as this many.
+    gathered_bytes: f64 = 8.0, Fitted, 0.0..=1e3;
+    /// How many times as long a byte takes if it comes from a file's cache.
+    file_factor: f64 = 2.0, Fitted, 1.0..=1e3;
+    /// Reading this many bytes of a file takes as long as a call, so shorter gaps between runs are read too.
+    file_gap_bytes: usize = 4096, Reasoned, 16..=64 * KIB;
     /// The bytes that one thread takes at a time.
     cpu_chunk_bytes: usize = 256 * KIB, Fitted, 4 * KIB..=64 * MIB;
     /// A destination of this many bytes will not stay in the cache, so it is written around it.

@@ -4,7 +4,7 @@ use crate::backend::device::{Backend, Compile, include_ptx};
 use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
-use cuferry_gpu::kernels::{batch, resident, scatter, strided, tiles};
+use cuferry_gpu::kernels::{batch, elements, resident, scatter, sort, strided, tiles};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -28,9 +28,12 @@ impl<P: Copy + Send + Sync + 'static> EntryPoint<P> {
 
 /// All are loaded before the first is launched, because loading may wait for running kernels.
 pub struct BuiltIn {
-    pub plane: EntryPoint<strided::Params<1>>,
-    pub words: EntryPoint<strided::Params<15>>,
-    pub slots: EntryPoint<strided::Params<15>>,
+    pub plane: EntryPoint<strided::PlaneParams>,
+    pub words: EntryPoint<strided::FullParams>,
+    pub slots: EntryPoint<strided::FullParams>,
+    pub elements: EntryPoint<elements::Params>,
+    pub count: EntryPoint<sort::Params>,
+    pub place: EntryPoint<sort::Params>,
     pub distinct: EntryPoint<scatter::Params>,
     pub apart: EntryPoint<scatter::Params>,
     pub tiles: EntryPoint<tiles::Params>,
@@ -49,6 +52,9 @@ impl BuiltIn {
             plane: EntryPoint::find(&code, "cuferry_plane", strided::words)?,
             words: EntryPoint::find(&code, "cuferry_words", strided::words)?,
             slots: EntryPoint::find(&code, "cuferry_slots", strided::slots)?,
+            elements: EntryPoint::find(&code, "cuferry_elements", elements::elements)?,
+            count: EntryPoint::find(&code, "cuferry_count", sort::count)?,
+            place: EntryPoint::find(&code, "cuferry_place", sort::place)?,
             distinct: EntryPoint::find(&code, "cuferry_distinct", scatter::distinct)?,
             apart: EntryPoint::find(&code, "cuferry_apart", scatter::apart)?,
             tiles: EntryPoint::of(tiles),

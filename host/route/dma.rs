@@ -2,9 +2,11 @@
 
 use crate::backend::op::{Dma, DmaBatch, Op};
 use crate::base::terms::Memory;
-use crate::layout::side::End;
-use crate::layout::transfer::Transfer;
+use crate::layout::picks::List;
+use crate::layout::side::{End, Side};
+use crate::layout::transfer::{Axis, Transfer};
 use crate::plan::dma::DmaShape;
+use crate::plan::profile::Profile;
 use crate::plan::tuning::Tuning;
 use std::sync::Arc;
 
@@ -51,11 +53,58 @@ pub unsafe fn calls(transfer: &Transfer, shape: &DmaShape, tuning: &Tuning, mut 
     }
     let looped = |axis| shape.rows != Some(axis) && shape.planes != Some(axis);
     // SAFETY: the caller's lists are checked and alive.
-    let starts = (0..shape.calls).map(|call| unsafe { transfer.addresses(call, looped) });
+    let starts = (0..shape.calls).filter_map(|call| unsafe { transfer.addresses(call, looped) });
     if shape.batched {
         let on_device = |at: [usize; 2]| End::BOTH.map(|end| at[end].wrapping_add(transfer.sides[end].shift));
         batches(starts.map(|at| Dma { address: on_device(at), ..each }), tuning, push);
     } else {
         starts.for_each(|address| push(Op::Copy(Dma { address, ..each })));
     }
+}
+
+/// Gives `push` the calls that copy a list's entries to `room`, without their gaps. Gives the list that they make.
+pub fn copy_list(list: &List, room: Side, profile: &Profile, push: impl FnMut(Op)) -> List {
+    let (size, reach) = (list.kind.size(), list.reach());
+    // They keep their direction, since the driver's copies have no other.
+    let (step, memory) =
+        (size as isize * list.step.signum(), list.host.map_or(Memory::Device, |_| Memory::Pinned));
+    let mut transfer = Transfer::flat([Side::new(memory, reach.start, 0), room], size);
+    transfer.axes.extend((step != 0).then_some(Axis::new(list.len, [list.step.abs(), size as isize])));
+    transfer.simplify(End::Dst);
+    let shape = DmaShape { batched: false, ..DmaShape::of(&transfer, profile) };
+    // SAFETY: the transfer has no lists of its own.
+    unsafe { calls(&transfer, &shape, &profile.tuning, push) };
+    let first = Side { address: room.address + if step < 0 { list.bytes() - size } else { 0 }, ..room };
+    let [host, device] = first.addresses();
+    List { host, device, step, ..*list }
+}
+
+/// Gives `push` the calls that make every run of some transfers between pinned and device memory. Runs that continue
+/// each other share a call.
+///
+/// # Safety
+/// The transfers' lists are checked and alive.
+pub unsafe fn joined_calls(
+    transfers: impl Iterator<Item = Transfer>,
+    tuning: &Tuning,
+    mut push: impl FnMut(Op),
+) {
+    let (mut copies, mut shift) = (Vec::<Dma>::new(), [0; 2]);
+    for transfer in transfers {
+        shift = transfer.sides.each_ref().map(|side| side.shift);
+        // SAFETY: the caller's lists are checked and alive.
+        for address in (0..transfer.runs()).filter_map(|run| unsafe { transfer.addresses(run, |_| true) }) {
+            let copy = Dma { address, ..flat(&transfer) };
+            match copies.last_mut().filter(|last| last.address.map(|start| start + last.width) == address) {
+                Some(last) => *last = Dma::flat(last.address, last.on_host, last.width + copy.width),
+                None => copies.push(copy),
+            }
+        }
+    }
+    if copies.len() <= tuning.most_single_calls {
+        return copies.into_iter().for_each(|copy| push(Op::Copy(copy)));
+    }
+    let on_device =
+        |copy: Dma| Dma { address: End::BOTH.map(|end| copy.address[end].wrapping_add(shift[end])), ..copy };
+    batches(copies.into_iter().map(on_device), tuning, push);
 }

@@ -1,134 +1,128 @@
-//! Puts a copy's index lists where its legs can read them, and checks on the device those that the host
-//! could not.
+//! Puts a copy's lists where its legs can read them.
 
 use super::builder::Builder;
-use super::kernel::Guards;
-use super::program::IndexReport;
+use super::dma;
 use crate::backend::op::{Dma, Op};
 use crate::base::error::Result;
 use crate::base::terms::Memory;
-use crate::layout::request::Request;
-use crate::layout::side::{End, Pick};
+use crate::layout::picks::List;
+use crate::layout::side::Side;
 use crate::layout::transfer::Transfer;
-use crate::plan::kernel;
-use crate::plan::leg::{Method, Plan};
-use cuferry_gpu::kernels::scatter;
 use cuferry_gpu::picks::Address;
-use cuferry_gpu::walk::ITEMS_PER_THREAD;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-/// A copy's lists, once they are in place.
-#[derive(Default)]
-pub struct PlacedLists {
-    /// For each end, the list that moved.
-    moved: [Option<Pick>; 2],
-    pub guards: Guards,
+/// Who reads a list. Each asks more of its place than the one before.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reader {
+    /// Only the host.
+    Host,
+    /// A kernel that reads it in place, since it reads it once or its steps are not the program's.
+    Mapped,
+    /// A kernel that reads it again and again.
+    Kernel,
 }
 
-impl PlacedLists {
-    /// Adds the steps that come before a plan's legs.
-    ///
-    /// # Safety
-    /// The request's index lists are alive.
-    pub unsafe fn place(&mut self, builder: &mut Builder, request: &Request, plan: &Plan) -> Result<()> {
-        let transfer = &request.transfer;
-        for end in End::BOTH {
-            // An `IndexList` is checked and on both sides already, and the program holds it.
-            let Some(mut pick) = transfer.sides[end].pick.filter(|pick| !pick.stored) else { continue };
-            let count = transfer.axes[0].extent;
-            let mut readers = plan.legs.iter().filter(|leg| leg.transfer.sides[end].pick.is_some());
-            let for_kernel = readers.clone().any(|leg| matches!(leg.method, Method::Kernel(_)));
-            let for_staging = readers.any(
-                |leg| matches!(leg.method, Method::Staged(staging) if staging.host != end && staging.by_kernel),
-            );
-            let is_mapped = for_kernel || for_staging;
-            if pick.checked && (builder.lasting || is_mapped && pick.device.is_none()) {
-                let pool = if is_mapped { &builder.pools.pinned } else { &builder.pools.pageable };
-                // SAFETY: the caller's list is alive, and the host can read it because it is checked.
-                let snapshot = pool.holding(unsafe { pick.bytes(count) })?;
-                [pick.host, pick.device] = snapshot.addresses();
-                builder.hold(Arc::new(snapshot));
-            }
-            if for_kernel {
-                copy_to_device_if_needed(builder, &mut pick, transfer)?;
-            }
-            if for_kernel && !pick.checked {
-                self.guard(builder, &pick, request)?;
-            }
-            self.moved[end] = Some(pick);
+/// The lists of some copies, and where they have moved to.
+#[derive(Default)]
+pub struct Lists(BTreeMap<List, (Reader, List)>);
+
+impl Lists {
+    pub fn add(&mut self, list: &List, reader: Reader) {
+        // An `IndexList` is checked and on both sides already. A list with no address is a sort's result.
+        if !list.stored && list.host.or(list.device).is_some() {
+            let (known, _) = self.0.entry(*list).or_insert((reader, *list));
+            *known = reader.max(*known);
         }
-        Ok(())
+    }
+
+    pub fn add_all(&mut self, transfer: &Transfer, reader: Reader) {
+        transfer.lists().for_each(|list| self.add(list, reader));
+    }
+
+    /// Notes where a list that had no address is.
+    pub fn resolve(&mut self, list: List, address: usize) {
+        self.0.insert(list, (Reader::Kernel, List { device: Address::new(address), ..list }));
+    }
+
+    /// Where a list is now.
+    pub fn get(&self, list: &List) -> List {
+        self.0.get(list).map_or(*list, |placed| placed.1)
     }
 
     /// Points a leg at the lists' new places.
     pub fn redirect(&self, leg: &mut Transfer) {
-        for pick in leg.sides.iter_mut().filter_map(|side| side.pick.as_mut()) {
-            if let Some(moved) = &self.moved[pick.owner] {
-                (pick.host, pick.device) = (moved.host, moved.device);
-            }
+        if !self.0.is_empty() {
+            leg.redirect(|list| self.get(list));
         }
     }
 
-    /// Gives a list its report, and a destination's list the kernels that look for clashing rows.
-    fn guard(
-        &mut self,
-        builder: &mut Builder,
-        pick: &Pick,
-        Request { transfer, clashes, .. }: &Request,
-    ) -> Result<()> {
-        let block = builder.pools.pinned.holding(&[0u64; 2])?;
-        let [_, report] = block.addresses();
-        self.guards.reports[pick.owner] = report;
-        builder.program.reports.push(IndexReport {
-            block,
-            rows: pick.rows,
-            interleaved: !clashes.is_empty(),
-        });
-        if !pick.distinct {
-            return Ok(());
-        }
-        // The set is at most half full.
-        let count = transfer.axes[0].extent;
-        let entries = (2 * count).next_power_of_two();
-        let bytes = size_of::<u64>() * (1 + entries);
-        let table = builder.temporary(Memory::Device, bytes)?.address();
-        self.guards.veto = Address::new(table);
-        builder.push(Op::Zero { address: table, bytes });
-        let picks = kernel::picks(pick, report);
-        let params = scatter::Params {
-            picks,
-            count,
-            table,
-            log2_size: entries.ilog2(),
-            distances: 0,
-            distance_count: 0,
+    /// Adds the steps that put the lists in place for copies of `bytes` bytes, which write within `written`.
+    ///
+    /// Kernels get a copy on the device of a list that is overwritten, or that they would read too often over the link.
+    ///
+    /// # Safety
+    /// The lists are alive.
+    pub unsafe fn place(&mut self, builder: &mut Builder, bytes: usize, written: Range<usize>) -> Result<()> {
+        let (tuning, lasting) = (&builder.profile.tuning, builder.lasting);
+        let is_far = |reader, list: &List| {
+            reader == Reader::Kernel
+                && (list.len > tuning.most_mapped_indices || bytes >= tuning.long_copy_bytes)
         };
-        let grid = kernel::grid(ITEMS_PER_THREAD * count, None, builder.profile);
-        builder.push(builder.kernels.distinct.launch(grid, params));
-        if !clashes.is_empty() {
-            let distances = builder.pools.pinned.holding(clashes)?;
-            let params =
-                scatter::Params { distances: distances.device(), distance_count: clashes.len(), ..params };
-            builder.hold(Arc::new(distances));
-            builder.push(builder.kernels.apart.launch(grid, params));
+        let (snapped, others): (Vec<_>, Vec<_>) = self.0.values_mut().partition(|(reader, list)| {
+            list.checked && (lasting || *reader > Reader::Host && (list.device.is_none() || list.has_gaps()))
+        });
+        let to_device = snapped.iter().any(|(reader, list)| is_far(*reader, list));
+        // SAFETY: the caller's lists are alive, and the host can read those that are checked.
+        unsafe { snapshot(builder, snapped, to_device) }?;
+        for (reader, list) in others.into_iter().filter(|(reader, _)| *reader > Reader::Host) {
+            let reach = list.reach();
+            let is_overwritten = reach.start < written.end && written.start < reach.end;
+            if is_overwritten && *reader == Reader::Kernel || list.host.is_some() && is_far(*reader, list) {
+                let room = builder.temporary(Memory::Device, list.bytes())?.side(0);
+                let copy = dma::copy_list(list, room, builder.profile, |op| builder.push(op));
+                // Only a checked list is read by the host too, and such a one has no gaps here.
+                *list = List { host: list.host.filter(|_| list.checked), ..copy };
+            }
         }
         Ok(())
     }
 }
 
-/// Gives kernels their own copy of a list that the copy overwrites, or that they would read too often over
-/// the link.
-fn copy_to_device_if_needed(builder: &mut Builder, pick: &mut Pick, transfer: &Transfer) -> Result<()> {
-    let (tuning, count, written) =
-        (&builder.profile.tuning, transfer.axes[0].extent, transfer.reach(End::Dst));
-    let (list, bytes) =
-        (pick.host.or(pick.device).expect("a list is somewhere").get(), count * pick.kind.size());
-    let overwritten = list < written.end && written.start < list + bytes;
-    let long = count > tuning.most_mapped_indices || transfer.bytes() >= tuning.long_copy_bytes;
-    if overwritten || pick.host.is_some() && long {
-        let copy = builder.temporary(Memory::Device, bytes)?.address();
-        builder.push(Op::Copy(Dma::flat([list, copy], [pick.host.is_some(), false], bytes)));
-        pick.device = Address::new(copy);
+/// Copies lists end to end into memory of the program's, and if they go `to_device`, from there in one step.
+///
+/// # Safety
+/// The host can read them.
+unsafe fn snapshot(
+    builder: &mut Builder,
+    mut lists: Vec<&mut (Reader, List)>,
+    to_device: bool,
+) -> Result<()> {
+    let room = |list: &List| list.bytes().next_multiple_of(16);
+    let Some(reader) = lists.iter().map(|list| list.0).max() else { return Ok(()) };
+    let bytes = lists.iter().map(|list| room(&list.1)).sum();
+    let block =
+        builder.pools.take(if reader == Reader::Host { Memory::Pageable } else { Memory::Pinned }, bytes)?;
+    let on_device = to_device.then(|| builder.temporary(Memory::Device, bytes)).transpose()?;
+    let mut offset = 0;
+    for (_, list) in lists.iter_mut().map(|list| &mut **list) {
+        let (here, size): (Side, _) = (block.side(offset), list.kind.size());
+        let (first, step) = (list.host.expect("a checked list is in host memory").get(), list.step);
+        let (pieces, len) = if list.has_gaps() { (list.len, size) } else { (1, list.bytes()) };
+        for piece in 0..pieces {
+            let from = first.wrapping_add_signed(piece as isize * step) as *const u8;
+            // SAFETY: the caller can read the entries, and the block is ours and has room for them.
+            unsafe { ((here.address + piece * size) as *mut u8).copy_from_nonoverlapping(from, len) };
+        }
+        let [host, mapped] = here.addresses();
+        let device = on_device.as_ref().map_or(mapped, |copy| Address::new(copy.address() + offset));
+        *list = List { host, device, step: size as isize, ..*list };
+        offset += room(list);
     }
+    if let Some(copy) = on_device {
+        builder.push(Op::Copy(Dma::flat([block.address(), copy.address()], [true, false], bytes)));
+    }
+    builder.hold(Arc::new(block));
     Ok(())
 }

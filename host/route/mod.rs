@@ -6,6 +6,7 @@ pub mod batch;
 pub mod builder;
 pub mod built_in;
 pub mod dma;
+pub mod guards;
 pub mod kernel;
 pub mod lists;
 pub mod lower;

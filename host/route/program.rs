@@ -2,9 +2,9 @@
 
 use crate::backend::op::Op;
 use crate::base::error::Result;
+use crate::base::terms::Resource;
 use crate::layout::indices::bad_index;
 use crate::layout::transfer::Transfer;
-use crate::memory::describe::Resource;
 use crate::memory::pool::Block;
 use crate::plan::dma::DmaShape;
 use crate::plan::lessons::Ticket;
@@ -26,11 +26,12 @@ pub enum HostWay {
 /// Work for CPU threads, which starts once the earlier steps are done.
 pub struct HostStep {
     pub way: HostWay,
-    pub transfer: Transfer,
+    /// Only a batch's staged pieces come several at a time.
+    pub transfers: SmallVec<[Transfer; 1]>,
     /// Those of its [`Request`](crate::layout::request::Request), for indices that are not checked yet.
     pub clashes: Vec<usize>,
-    /// Room in host memory for each end's list, if that is not checked yet.
-    pub lists: [Option<Arc<Block>>; 2],
+    /// Room in host memory for each of the first transfer's lists that is not checked yet.
+    pub rooms: Vec<Arc<Block>>,
 }
 
 pub enum Instruction {

@@ -23,7 +23,7 @@ kernel! {
             // A thread that read a row and added it would wait for the link once for each. This asks for all
             // the bag's rows at once, in wide words.
             // SAFETY: the whole block makes the same call, and the barriers keep its readers away meanwhile.
-            unsafe { copy::rows(block, fetched, table, numbers) }.expect("a bag's numbers are contiguous");
+            unsafe { copy::rows(block, fetched, table, numbers) }.expect("the shapes agree");
             arch::sync_block();
             for column in block.share(width) {
                 // SAFETY: nobody writes the numbers or the fetched rows now, and each sum has one thread.

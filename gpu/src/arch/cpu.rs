@@ -3,7 +3,6 @@
 use super::types::Word;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
-use half::{bf16, f16};
 use std::{sync::LazyLock, time::Instant};
 
 /// Declares a kernel. Its parameters are views, slices, pointers, numbers or `#[repr(C)]` types.
@@ -52,19 +51,22 @@ pub fn fma_f64(x: f64, y: f64, z: f64) -> f64 {
     x.mul_add(y, z)
 }
 
-/// The nearest `f16`, or the even one of two.
-pub fn f32_to_f16(x: f32) -> f16 {
-    f16::from_f32(x)
+/// The bits of the nearest `f16`, if the machine has an instruction for that. The CPU's loops need none.
+#[inline(always)]
+pub(crate) fn narrow_f16(_: f32) -> Option<u32> {
+    None
 }
 
-/// The same number.
-pub fn f16_to_f32(x: f16) -> f32 {
-    x.to_f32()
+/// The same for a `bf16`.
+#[inline(always)]
+pub(crate) fn narrow_bf16(_: f32) -> Option<u32> {
+    None
 }
 
-/// The nearest `bf16`, or the even one of two.
-pub fn f32_to_bf16(x: f32) -> bf16 {
-    bf16::from_f32(x)
+/// The `f16` with these bits, if the machine has an instruction for that.
+#[inline(always)]
+pub(crate) fn widen_f16(_: u32) -> Option<f32> {
+    None
 }
 
 macro_rules! atomics {

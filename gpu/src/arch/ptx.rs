@@ -8,7 +8,6 @@
 use super::types::Word;
 use core::arch::{asm, global_asm};
 use core::ops::Range;
-use half::{bf16, f16};
 
 global_asm!(".extern .shared .align 128 .b8 cuferry_shared[];");
 
@@ -62,11 +61,11 @@ instructions! {
     [] fn sqrt_64(x: u64 = reg64) -> v: u64 = reg64, "sqrt.rn.f64 {v}, {x};";
     [] fn fma_32(x: u32 = reg32, y: u32 = reg32, z: u32 = reg32) -> v: u32 = reg32, "fma.rn.f32 {v}, {x}, {y}, {z};";
     [] fn fma_64(x: u64 = reg64, y: u64 = reg64, z: u64 = reg64) -> v: u64 = reg64, "fma.rn.f64 {v}, {x}, {y}, {z};";
-    [] fn narrow_f16(x: u32 = reg32) -> v: u32 = reg32,
+    [] fn to_f16(x: u32 = reg32) -> v: u32 = reg32,
         "{{ .reg .b16 h; cvt.rn.f16.f32 h, {x}; cvt.u32.u16 {v}, h; }}";
-    [] fn widen_f16(x: u32 = reg32) -> v: u32 = reg32,
+    [] fn from_f16(x: u32 = reg32) -> v: u32 = reg32,
         "{{ .reg .b16 h; cvt.u16.u32 h, {x}; cvt.f32.f16 {v}, h; }}";
-    [] fn narrow_bf16(x: u32 = reg32) -> v: u32 = reg32,
+    [] fn to_bf16(x: u32 = reg32) -> v: u32 = reg32,
         "{{ .reg .b16 h; cvt.rn.bf16.f32 h, {x}; cvt.u32.u16 {v}, h; }}";
     [] fn to_shared(at: usize = reg64) -> v: u64 = reg64, "cvta.to.shared.u64 {v}, {at};";
     [unsafe] fn shared_1(at: u32 = reg32) -> v: u32 = reg32, "ld.shared.u8 {v}, [{at}];";
@@ -96,19 +95,19 @@ pub fn fma_f64(x: f64, y: f64, z: f64) -> f64 {
 }
 
 #[inline(always)]
-pub fn f32_to_f16(x: f32) -> f16 {
-    f16::from_bits(narrow_f16(x.to_bits()) as u16)
-}
-
-#[inline(always)]
-pub fn f16_to_f32(x: f16) -> f32 {
-    f32::from_bits(widen_f16(x.to_bits().into()))
+pub(crate) fn narrow_f16(x: f32) -> Option<u32> {
+    Some(to_f16(x.to_bits()))
 }
 
 /// The oldest cards have no instruction for this.
 #[inline(always)]
-pub fn f32_to_bf16(x: f32) -> bf16 {
-    if cfg!(feature = "sm90") { bf16::from_bits(narrow_bf16(x.to_bits()) as u16) } else { bf16::from_f32(x) }
+pub(crate) fn narrow_bf16(x: f32) -> Option<u32> {
+    if cfg!(feature = "sm90") { Some(to_bf16(x.to_bits())) } else { None }
+}
+
+#[inline(always)]
+pub(crate) fn widen_f16(x: u32) -> Option<f32> {
+    Some(f32::from_bits(from_f16(x)))
 }
 
 #[inline(always)]

@@ -5,9 +5,11 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod batch;
+pub mod elements;
 pub mod lab;
 pub mod resident;
 pub mod scatter;
+pub mod sort;
 pub mod strided;
 pub mod tiles;
 
@@ -27,9 +29,12 @@ macro_rules! export {
 
 export! {
     "kernels":
-    cuferry_plane(strided::Params<1>) = strided::words;
-    cuferry_words(strided::Params<15>) = strided::words;
-    cuferry_slots(strided::Params<15>) = strided::slots;
+    cuferry_plane(strided::PlaneParams) = strided::words;
+    cuferry_words(strided::FullParams) = strided::words;
+    cuferry_slots(strided::FullParams) = strided::slots;
+    cuferry_elements(elements::Params) = elements::elements;
+    cuferry_count(sort::Params) = sort::count;
+    cuferry_place(sort::Params) = sort::place;
     cuferry_distinct(scatter::Params) = scatter::distinct;
     cuferry_apart(scatter::Params) = scatter::apart;
     cuferry_tiles(tiles::Params) = tiles::tiles;

@@ -14,7 +14,9 @@ use crate::picks::Picks;
 pub struct Params {
     /// The list to check.
     pub picks: Picks,
-    /// Its length, below 2^32.
+    /// With a pair of lists, the second. Otherwise [`Picks::NONE`].
+    pub second: Picks,
+    /// Their length, below 2^32.
     pub count: usize,
     /// Zeroed `u64`s: the veto, then a hash set of `1 << log2_size` entries, more than `count`. An entry
     /// holds the first position of its index, inverted so that it is not 0.
@@ -28,12 +30,22 @@ pub struct Params {
 }
 
 impl Params {
+    /// The index at a position in each list. Without a second list, its index is 0.
+    #[inline(always)]
+    unsafe fn indices(&self, position: u64) -> (i64, i64) {
+        let position = position as u32;
+        // SAFETY: positions, those in the set too, are below `count`, which is the lists' length.
+        unsafe {
+            (self.picks.index(position), if self.second.list == 0 { 0 } else { self.second.index(position) })
+        }
+    }
+
+    /// The row at a position, counting through both axes of a pair.
     #[inline(always)]
     unsafe fn index(&self, position: u64) -> i64 {
-        // SAFETY: positions, those in the set too, are below `count`, which is the list's length.
-        self.picks
-            .list
-            .map_or(position as i64, |list| unsafe { self.picks.kind.read(list.get(), position as usize) })
+        // SAFETY: the position is below `count`.
+        let (first, second) = unsafe { self.indices(position) };
+        first.wrapping_mul(self.second.rows.max(1) as i64).wrapping_add(second)
     }
 
     /// The address of the entry that holds `index`, if one does. An empty entry gets `claim`.
@@ -54,11 +66,11 @@ impl Params {
     }
 
     #[inline(always)]
-    unsafe fn refuse(&self, position: u64) {
+    unsafe fn refuse(&self, list: &Picks, position: u64) {
         // SAFETY: the veto is the table's first word, and the launcher provides the report.
         unsafe {
             arch::store_relaxed(self.table, 1);
-            self.picks.complain(position as u32);
+            list.complain(position as u32);
         }
     }
 }
@@ -70,15 +82,17 @@ pub unsafe fn distinct(params: Params) {
         let position = position as u64;
         // SAFETY: the launcher provides `count` indices, the report and the table.
         unsafe {
-            let index = params.index(position);
-            let bad = match index as usize >= params.picks.rows {
-                true => Some(position),
-                false => params
-                    .find(index, !position)
-                    .map(|entry| position.max(!arch::fetch_max(entry, !position))),
-            };
-            if let Some(position) = bad {
-                params.refuse(position);
+            let (first, second) = params.indices(position);
+            if params.picks.is_bad(first) {
+                params.refuse(&params.picks, position);
+            } else if params.second.list != 0 && params.second.is_bad(second) {
+                params.refuse(&params.second, position);
+            } else {
+                let is_skipped = first < 0 || second < 0;
+                let repeated = if is_skipped { None } else { params.find(params.index(position), !position) };
+                if let Some(entry) = repeated {
+                    params.refuse(&params.picks, position.max(!arch::fetch_max(entry, !position)));
+                }
             }
         }
     }
@@ -91,10 +105,10 @@ pub unsafe fn apart(params: Params) {
         // SAFETY: the launcher provides `count` indices, the distances, the report and the filled table.
         unsafe {
             let index = params.index(position as u64);
-            for number in 0..params.distance_count {
+            for number in 0..if index < 0 { 0 } else { params.distance_count } {
                 let distance = (params.distances as *const i64).add(number).read();
                 if let Some(entry) = params.find(index.wrapping_add(distance), 0) {
-                    params.refuse((position as u64).max(!arch::load_relaxed(entry)));
+                    params.refuse(&params.picks, (position as u64).max(!arch::load_relaxed(entry)));
                 }
             }
         }

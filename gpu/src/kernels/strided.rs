@@ -5,8 +5,15 @@ use crate::group::Group;
 use crate::picks::Address;
 use crate::walk::Walk;
 
-/// A walk with room for every axis of a view.
-pub type FullWalk = Walk<15>;
+/// Each side may have a stack, and a list for each of two axes.
+pub const MOST_LOOKUPS: usize = 6;
+
+/// A walk with room for every axis of a view, and every list.
+pub type FullWalk = Walk<15, MOST_LOOKUPS>;
+/// The parameters for such a walk.
+pub type FullParams = Params<15, MOST_LOOKUPS>;
+/// The parameters for a walk of two axes and two lists at most.
+pub type PlaneParams = Params<1, 2>;
 
 /// Tells a spinning host that a kernel's work is done, sooner than the driver would.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,21 +50,27 @@ impl Bell {
 /// The parameters of [`words`] and [`slots`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Params<const N: usize> {
+pub struct Params<const N: usize, const L: usize> {
     /// Rung at the end.
     pub bell: Bell,
     /// A `u64` that cancels the copy unless it is 0.
     pub veto: Option<Address>,
     /// The copy.
-    pub walk: Walk<N>,
+    pub walk: Walk<N, L>,
 }
 
-impl<const N: usize> Params<N> {
+/// Whether the check before a scatter has cancelled it. The launcher vouches for `veto`.
+#[inline(always)]
+pub(super) unsafe fn is_vetoed(veto: Option<Address>) -> bool {
+    // SAFETY: the launcher vouches for the word.
+    veto.is_some_and(|veto| unsafe { (veto.get() as *const u64).read() } != 0)
+}
+
+impl<const N: usize, const L: usize> Params<N, L> {
     #[inline(always)]
     unsafe fn items(&self) -> u32 {
         // SAFETY: the launcher vouches for `veto`.
-        let vetoed = self.veto.is_some_and(|veto| unsafe { (veto.get() as *const u64).read() } != 0);
-        if vetoed { 0 } else { self.walk.items() }
+        if unsafe { is_vetoed(self.veto) } { 0 } else { self.walk.items() }
     }
 }
 
@@ -65,7 +78,7 @@ impl<const N: usize> Params<N> {
 ///
 /// It is built twice: with less to fetch, the build for two axes starts sooner.
 #[inline(always)]
-pub unsafe fn words<const N: usize>(params: Params<N>) {
+pub unsafe fn words<const N: usize, const L: usize>(params: Params<N, L>) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {
@@ -77,7 +90,7 @@ pub unsafe fn words<const N: usize>(params: Params<N>) {
 
 /// Makes a walk whose columns are slots.
 #[inline(always)]
-pub unsafe fn slots(params: Params<15>) {
+pub unsafe fn slots(params: FullParams) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {

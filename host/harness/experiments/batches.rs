@@ -18,7 +18,7 @@ impl Pieces {
         let bytes = [0, 1]
             .map(|end| layouts.iter().map(|pair| pair[end].reach().end).max().unwrap_or(0) + pattern::MARGIN);
         let mut ends = Ends::new(ferry, memory, bytes)?;
-        layouts.iter().for_each(|pair| pattern::reference(&mut ends.expected, pair, None));
+        layouts.iter().for_each(|pair| pattern::reference(&mut ends.expected, pair, None, None));
         Ok(Self { ends, layouts })
     }
 
@@ -73,7 +73,7 @@ impl Experiment for Pieces {
 
     fn drive(&mut self, method: &str, options: Options, driver: Driver<'_>) -> Result<()> {
         let (Ends { ferry, src, dst, .. }, layouts) = (&mut self.ends, &self.layouts);
-        let source = |layout: &Layout| pattern::part(src.view(), layout);
+        let source = |layout: &Layout| pattern::part::<u8, _>(src.view(), layout);
         if method == "one-by-one" {
             return driver(&mut || {
                 ferry.scope(|queue| {

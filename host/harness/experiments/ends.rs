@@ -37,6 +37,11 @@ impl Ends {
     }
 }
 
+/// A large size, or a 64th of it on the CPU back end, whose times mean nothing.
+pub fn scaled(ferry: &Ferry, size: usize) -> usize {
+    if ferry.info().is_gpu { size } else { size / 64 }
+}
+
 /// The wrapping sum of little-endian `u32`s.
 pub fn sum_words(bytes: &[u8]) -> u32 {
     bytes.as_chunks().0.iter().fold(0, |sum, word| sum.wrapping_add(u32::from_le_bytes(*word)))

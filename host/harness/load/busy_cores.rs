@@ -1,8 +1,8 @@
 //! Copies of pageable memory while the cores are busy, asleep, or wanted by other copies.
 
-use super::scene::{MIB, Scene, copy_whole, scaled, timed};
+use super::scene::{MIB, Scene, copy_whole, timed};
 use crate::Memory::{self, Device, Pageable, Pinned};
-use crate::harness::experiments::ends::Ends;
+use crate::harness::experiments::ends::{Ends, scaled};
 use crate::harness::runner::Entry;
 use crate::{Buffer, Ferry, Result};
 use futures_lite::future::{BoxedLocal, block_on, ready, zip};

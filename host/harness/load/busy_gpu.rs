@@ -1,8 +1,8 @@
 //! Copies while other kernels hold every multiprocessor, or other copies the link.
 
-use super::scene::{MIB, Sample, Scene, copy_whole, scaled, timed};
+use super::scene::{MIB, Sample, Scene, copy_whole, timed};
 use crate::Memory::{self, Device, Pageable, Pinned};
-use crate::harness::experiments::ends::Ends;
+use crate::harness::experiments::ends::{Ends, scaled};
 use crate::harness::lab::Lab;
 use crate::harness::pattern::{self, fill_pattern};
 use crate::harness::runner::Entry;
@@ -83,12 +83,13 @@ impl StridedCopy {
         };
         let layouts = [layout(memory[0])?, layout(memory[1])?];
         let mut ends = Ends::new(ferry, memory, layouts.map(|layout| layout.reach().end))?;
-        pattern::reference(&mut ends.expected, &layouts, None);
+        pattern::reference(&mut ends.expected, &layouts, None, None);
         Ok((Self(layouts), ends))
     }
 
     fn timed(&self, Ends { ferry, src, dst, .. }: &mut Ends, options: Options) -> Result<Sample> {
-        let (src, dst) = (pattern::part(src.view(), &self.0[0])?, pattern::part(dst.view_mut(), &self.0[1])?);
+        let (src, dst) =
+            (pattern::part::<u8, _>(src.view(), &self.0[0])?, pattern::part(dst.view_mut(), &self.0[1])?);
         timed(|| ferry.copy_with(src, dst, options).map(drop))
     }
 }

@@ -1,8 +1,8 @@
 //! Tens of thousands of requests at once, where the time is the host's.
 
-use super::scene::{Scene, scaled, timed};
+use super::scene::{Scene, timed};
 use crate::Memory::{Device, Pinned};
-use crate::harness::experiments::ends::Ends;
+use crate::harness::experiments::ends::{Ends, scaled};
 use crate::harness::runner::Entry;
 use crate::{Buffer, Error, Ferry, Grant, Queue, Result, Route, Shared, View};
 use std::ops::Range;

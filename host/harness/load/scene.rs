@@ -30,11 +30,6 @@ pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Sample> {
     })
 }
 
-/// A large size, or a 64th of it on the CPU back end, whose times mean nothing.
-pub fn scaled(ferry: &Ferry, size: usize) -> usize {
-    if ferry.info().is_gpu { size } else { size / 64 }
-}
-
 /// A method, with the options that its name asks for: those of a route, or of the goal `quiet`.
 #[derive(Clone, Copy)]
 pub struct Method<'a> {

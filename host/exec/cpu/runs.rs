@@ -1,27 +1,19 @@
-//! The route `cpu`: threads copy from host memory to host memory. `staged` packs with the same loops.
+//! Copies runs of bytes in host memory, in an order that suits the caches.
 //!
 //! The inner loops spell their pairs out: an array's `map` is not always inlined, and then costs a third.
 
 use super::processor;
-use crate::base::threads::crew::Crew;
-use crate::layout::chunks::Chunks;
 use crate::layout::side::End;
 use crate::layout::transfer::{Axis, Transfer};
 use crate::plan::tuning::Tuning;
 
-/// # Safety
-/// Both sides are valid host memory that nobody else uses meanwhile, and any index lists are checked.
-pub unsafe fn run(crew: &Crew, transfer: &Transfer, tuning: &Tuning) {
-    let chunks = Chunks::new(transfer, tuning.cpu_chunk_bytes);
-    let streaming = transfer.bytes() >= tuning.streaming_bytes;
-    // SAFETY: each chunk is part of the caller's transfer, and no two write the same byte.
-    crew.for_each(chunks.len(), |number| unsafe { copy(&chunks.get(number), streaming, tuning) });
-}
+/// A table of up to this many bytes is fetched whole before short runs are picked from it.
+const SMALL_TABLE: usize = 64 << 10;
 
-/// Copies on this thread.
+/// Makes a transfer that does not convert. With `streaming`, a fence must follow.
 ///
 /// # Safety
-/// As [`run`].
+/// Both sides are valid host memory that nobody else uses meanwhile, and the lists are checked and alive.
 pub unsafe fn copy(transfer: &Transfer, streaming: bool, tuning: &Tuning) {
     let run = transfer.run_bytes();
     let exactly = |src: usize, dst: usize, len| {
@@ -44,37 +36,6 @@ pub unsafe fn copy(transfer: &Transfer, streaming: bool, tuning: &Tuning) {
     }
     // SAFETY: the caller's lists are checked, so every run lies inside its two sides.
     unsafe { by_length!(1 2 4 8 16 32 64) };
-    if streaming {
-        processor::fence();
-    }
-}
-
-/// The most that [`pack`] takes.
-pub const BOUNCE_BYTES: usize = 64 << 10;
-
-/// Copies at most [`BOUNCE_BYTES`] to a contiguous destination, and leaves none of it in the cache.
-///
-/// # Safety
-/// As [`run`].
-pub unsafe fn pack(mut transfer: Transfer, tuning: &Tuning) {
-    let mut bounce = std::mem::MaybeUninit::<[u128; BOUNCE_BYTES / 16]>::uninit();
-    let (dst, bytes) = (transfer.sides[End::Dst].address, transfer.bytes());
-    assert!(bytes <= BOUNCE_BYTES);
-    // SAFETY: the caller provides both sides, the bounce buffer holds `bytes`, and the first copy fills all that the second reads.
-    unsafe {
-        if bytes < 64 {
-            return copy(&transfer, false, tuning);
-        }
-        transfer.sides[End::Dst].address = bounce.as_mut_ptr() as usize;
-        copy(&transfer, false, tuning);
-        processor::stream(bounce.as_ptr() as usize, dst, bytes);
-    }
-    processor::fence();
-}
-
-/// Asks the core to pass these lines on to the shared cache.
-pub fn demote(addresses: std::ops::Range<usize>) {
-    (addresses.start & !63..addresses.end).step_by(64).for_each(processor::demote);
 }
 
 /// Calls `copy` with the addresses of every run, in an order that suits the caches.
@@ -83,22 +44,23 @@ pub fn demote(addresses: std::ops::Range<usize>) {
 /// The transfer's index lists are checked and alive.
 #[inline(always)]
 unsafe fn each_run(transfer: &Transfer, tuning: &Tuning, copy: impl Fn(usize, usize) + Copy) {
-    const UNIT: Axis = Axis { extent: 1, stride: [0; 2] };
-    let free = transfer.first_free()..transfer.axes.len();
-    let inner = free.clone().next_back();
-    // The second loop takes the source's fastest axis, so that a transposition reads whole cache lines.
-    let second = (free.start..inner.unwrap_or(0))
-        .rev()
-        .min_by_key(|&i| transfer.axes[i].stride[End::Src].unsigned_abs().wrapping_sub(1));
-    let [a, b] = [second, inner].map(|axis| axis.map_or(UNIT, |axis| transfer.axes[axis]));
-    if transfer.is_picked() && inner.is_none() {
+    let inner = transfer.axes.len().checked_sub(1);
+    if let Some(listed) = inner.filter(|&axis| transfer.is_listed(axis)) {
         // SAFETY: the caller's lists are checked and alive.
-        return unsafe { each_picked_run(transfer, tuning, copy) };
+        return unsafe { each_picked_run(transfer, listed, tuning, copy) };
     }
+    // The second loop takes the source's fastest axis, so that a transposition reads whole cache lines.
+    let second = (0..inner.unwrap_or(0))
+        .rev()
+        .filter(|&i| !transfer.is_listed(i))
+        .min_by_key(|&i| transfer.axes[i].stride[End::Src].unsigned_abs().wrapping_sub(1));
+    let [a, b] = [second, inner].map(|axis| axis.map_or(Axis::new(1, [0; 2]), |axis| transfer.axes[axis]));
     let looped = |axis| Some(axis) != inner && Some(axis) != second;
     for number in 0..transfer.runs() / (a.extent * b.extent) {
         // SAFETY: the caller's lists are checked and alive.
-        plane(unsafe { transfer.addresses(number, looped) }, transfer.run_bytes(), a, b, tuning, copy);
+        if let Some(base) = unsafe { transfer.addresses(number, looped) } {
+            plane(base, transfer.run_bytes(), a, b, tuning, copy);
+        }
     }
 }
 
@@ -148,21 +110,64 @@ fn plane(
     }
 }
 
-/// Copies whole picked rows, which no hardware prefetcher can foresee.
+/// Each side's offset at each position of an axis that is not left out.
+///
+/// # Safety
+/// As [`each_run`].
+unsafe fn listed_offsets(transfer: &Transfer, axis: usize) -> Vec<[isize; 2]> {
+    const LEFT_OUT: isize = isize::MIN;
+    let Axis { extent, stride: [from, to], .. } = transfer.axes[axis];
+    let mut offsets = Vec::from_iter((0..extent as isize).map(|position| [position * from, position * to]));
+    // A copy of the pick, which the compiler knows that the loop's writes cannot change.
+    for &pick in transfer.picks_along(axis) {
+        let [from, to] = pick.strides();
+        for (position, at) in offsets.iter_mut().enumerate().filter(|(_, at)| at[0] != LEFT_OUT) {
+            // SAFETY: the caller's lists are checked and alive, and the position is on the axis.
+            let row = unsafe { pick.row(position) };
+            *at = row.map_or([LEFT_OUT; 2], |row| [at[0] + row as isize * from, at[1] + row as isize * to]);
+        }
+    }
+    if transfer.picks_along(axis).any(|pick| pick.skips) {
+        offsets.retain(|at| at[0] != LEFT_OUT);
+    }
+    offsets
+}
+
+/// Copies runs that are picked along the last axis, which no hardware prefetcher can foresee.
 ///
 /// # Safety
 /// As [`each_run`].
 #[inline(always)]
-unsafe fn each_picked_run(transfer: &Transfer, tuning: &Tuning, copy: impl Fn(usize, usize)) {
-    // These are copies, which the compiler knows that the loop's writes cannot change.
-    let (sides, stride) = (transfer.sides, transfer.axes[0].stride);
-    let at = |end: End, position| {
-        // SAFETY: the caller's lists are checked and alive, and each position is on axis 0.
-        sides[end].address.wrapping_add_signed(unsafe { sides[end].row(position) } as isize * stride[end])
+unsafe fn each_picked_run(
+    transfer: &Transfer,
+    listed: usize,
+    tuning: &Tuning,
+    copy: impl Fn(usize, usize) + Copy,
+) {
+    // SAFETY: the caller's lists are checked and alive.
+    let (offsets, run) = (unsafe { listed_offsets(transfer, listed) }, transfer.run_bytes());
+    let moving = transfer.picks_along(listed).filter_map(|pick| Some((pick.end?, pick.table())));
+    let (scattered, table) =
+        moving.max_by_key(|(_, (rows, stride))| rows * stride.unsigned_abs()).unwrap_or((End::Src, (1, 0)));
+    let bytes = table.0 * table.1.unsigned_abs();
+    let is_small = table.1 > 0 && bytes <= SMALL_TABLE && bytes <= 64 * offsets.len() && run < 64;
+    let lines = 0..transfer.runs() / transfer.axes[listed].extent;
+    // SAFETY: the caller's lists are checked and alive.
+    let mut lines =
+        lines.filter_map(|number| unsafe { transfer.addresses(number, |axis| axis != listed) }).peekable();
+    let fetch = |line: &[usize; 2]| {
+        (line[scattered]..line[scattered] + bytes).step_by(64).for_each(processor::prefetch)
     };
-    let scattered = if sides[End::Src].pick.is_some() { End::Src } else { End::Dst };
-    let rows = (0..transfer.axes[0].extent).map(|position| [at(End::Src, position), at(End::Dst, position)]);
-    prefetching(rows, scattered, transfer.run_bytes(), tuning, copy);
+    lines.peek().into_iter().filter(|_| is_small).for_each(fetch);
+    while let Some([src, dst]) = lines.next() {
+        let runs = offsets.iter().map(|at| [src.wrapping_add_signed(at[0]), dst.wrapping_add_signed(at[1])]);
+        if is_small {
+            lines.peek().into_iter().for_each(fetch);
+            runs.for_each(|[src, dst]| copy(src, dst));
+        } else {
+            prefetching(runs, scattered, run, tuning, copy);
+        }
+    }
 }
 
 /// Copies runs, asking for the cache lines of their `scattered` end well before their turn.

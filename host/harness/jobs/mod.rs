@@ -1,0 +1,12 @@
+//! Whole jobs, as programs have them: new indices at each call, and nothing prepared that a program could not be.
+
+mod arrays;
+mod files;
+mod job;
+mod tables;
+
+use super::runner::Entry;
+
+pub fn entries() -> Vec<Entry> {
+    [tables::entries(), arrays::entries(), files::entries()].into_iter().flatten().collect()
+}
