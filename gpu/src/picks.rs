@@ -191,7 +191,7 @@ impl Picks {
 pub struct Lookup {
     /// The list, with an entry for each position of the axis.
     pub picks: Picks,
-    /// The axis's extent, and the bytes by which each row moves each side.
+    /// The axis's extent, and the bytes by which each row moves its side. The other side's stride is 0.
     pub axis: Dimension,
     /// The runs in one step of the axis.
     pub inner: Divisor,
@@ -209,6 +209,32 @@ impl Lookup {
             }
         });
         runs
+    }
+
+    /// As [`Lookups::follow`], for this list.
+    #[inline(always)]
+    unsafe fn follow<const K: usize>(&self, positions: [u32; K], at: &mut [Pair; K], live: &mut [bool; K]) {
+        // SAFETY: the caller's list has an entry at each position.
+        let mut rows = unsafe { self.picks.rows(positions, live) };
+        if let Some(starts) = self.stack {
+            unroll!(i < 4, {
+                if i < K && live[i] {
+                    // SAFETY: a live item's row is one of the stack's arrays.
+                    rows[i] = unsafe { (starts.get() as *const usize).add(rows[i]).read() };
+                }
+            });
+        }
+        macro_rules! advance {
+            ($side:ident) => {
+                unroll!(i < 4, {
+                    if i < K {
+                        at[i].$side =
+                            at[i].$side.wrapping_add(rows[i].wrapping_mul(self.axis.$side as usize));
+                    }
+                })
+            };
+        }
+        if self.axis.src != 0 { advance!(src) } else { advance!(dst) }
     }
 }
 
@@ -253,36 +279,31 @@ impl<const N: usize> Lookups<N> {
     }
 
     /// Moves up to four items to the rows that the lists name at their `positions`, or switches them off.
+    /// Lookups that lie `IN_MEMORY`, and not in a kernel's parameters, take a loop, which is quicker to compile.
     ///
     /// # Safety
     /// As [`Picks::rows`], for each list.
     #[inline(always)]
-    pub(crate) unsafe fn follow<const K: usize>(
+    pub(crate) unsafe fn follow<const IN_MEMORY: bool, const K: usize>(
         &self,
         positions: impl Fn(&Lookup) -> [u32; K],
         at: &mut [Pair; K],
         live: &mut [bool; K],
     ) {
+        if IN_MEMORY {
+            for lookup in self.all.iter().take(self.count as usize) {
+                arch::keep_rolled();
+                // SAFETY: the caller's lists have an entry at each position.
+                unsafe { lookup.follow(positions(lookup), at, live) };
+            }
+            return;
+        }
         unroll!(n < 8, {
             if n >= N || n as u32 >= self.count {
                 return;
             }
-            let lookup = &self.all[n];
             // SAFETY: the caller's lists have an entry at each position.
-            let mut rows = unsafe { lookup.picks.rows(positions(lookup), live) };
-            if let Some(starts) = lookup.stack {
-                unroll!(i < 4, {
-                    if i < K && live[i] {
-                        // SAFETY: a live item's row is one of the stack's arrays.
-                        rows[i] = unsafe { (starts.get() as *const usize).add(rows[i]).read() };
-                    }
-                });
-            }
-            unroll!(i < 4, {
-                if i < K {
-                    at[i] = lookup.axis.advance(at[i], rows[i], rows[i]);
-                }
-            });
+            unsafe { self.all[n].follow(positions(&self.all[n]), at, live) };
         });
     }
 }

@@ -36,6 +36,9 @@ pub struct Walk<const N: usize, const L: usize> {
     inner: Dimensions<N>,
 }
 
+/// For each of some items its run's addresses, its column, and whether it is to be copied.
+type Located = ([Pair; DEPTH], [u32; DEPTH], [bool; DEPTH]);
+
 /// How a run is cut into columns.
 #[derive(Clone, Copy, Debug)]
 pub struct Columns {
@@ -142,9 +145,9 @@ impl<const N: usize, const L: usize> Walk<N, L> {
         self.width as usize
     }
 
-    /// For each item its run's addresses, its column, and whether it is to be copied.
+    /// Finds some items. The caller vouches for the lists. See [`Lookups::follow`] for `IN_MEMORY`.
     #[inline(always)]
-    unsafe fn locate(&self, items: [u32; DEPTH]) -> ([Pair; DEPTH], [u32; DEPTH], [bool; DEPTH]) {
+    pub(crate) unsafe fn locate<const IN_MEMORY: bool>(&self, items: [u32; DEPTH]) -> Located {
         let (mut at, mut columns, mut live) = ([self.base; DEPTH], [0; DEPTH], [false; DEPTH]);
         let mut rest = [0; DEPTH];
         unroll!(i < 4, {
@@ -154,7 +157,7 @@ impl<const N: usize, const L: usize> Walk<N, L> {
         let runs = rest;
         // SAFETY: the caller vouches for the lists, and each run is one of the walk's.
         unsafe {
-            self.lookups.follow(
+            self.lookups.follow::<IN_MEMORY, DEPTH>(
                 #[inline(always)]
                 |lookup| lookup.positions(runs),
                 &mut at,
@@ -168,9 +171,7 @@ impl<const N: usize, const L: usize> Walk<N, L> {
 
     /// Copies some items of a walk in words.
     #[inline(always)]
-    pub(crate) unsafe fn words(&self, items: [u32; DEPTH]) {
-        // SAFETY: the caller vouches for the index lists.
-        let (mut at, columns, live) = unsafe { self.locate(items) };
+    pub(crate) unsafe fn words(&self, (mut at, columns, live): Located) {
         unroll!(i < 4, {
             let offset = (columns[i] * self.width) as usize;
             at[i] = Pair { src: at[i].src.wrapping_add(offset), dst: at[i].dst.wrapping_add(offset) };
@@ -208,9 +209,7 @@ impl<const N: usize, const L: usize> Walk<N, L> {
 
     /// Copies some items of a walk in slots.
     #[inline(always)]
-    pub(crate) unsafe fn slots(&self, items: [u32; DEPTH]) {
-        // SAFETY: the caller vouches for the index lists.
-        let (at, columns, live) = unsafe { self.locate(items) };
+    pub(crate) unsafe fn slots(&self, (at, columns, live): Located) {
         let mut slots = [Slot::default(); DEPTH];
         unroll!(i < 4, {
             let run = Run { src: at[i].src, dst: at[i].dst, len: if live[i] { self.run } else { 0 } };
@@ -222,9 +221,12 @@ impl<const N: usize, const L: usize> Walk<N, L> {
 
     /// Copies some items, of either kind.
     #[inline(always)]
-    pub(crate) unsafe fn either(&self, items: [u32; DEPTH]) {
+    pub(crate) unsafe fn either<const IN_MEMORY: bool>(&self, items: [u32; DEPTH]) {
         // SAFETY: the caller vouches for the walk.
-        unsafe { if self.width == 0 { self.slots(items) } else { self.words(items) } }
+        unsafe {
+            let located = self.locate::<IN_MEMORY>(items);
+            if self.width == 0 { self.slots(located) } else { self.words(located) }
+        }
     }
 
     /// Makes the whole copy. The caller vouches for every address that the walk names.
@@ -232,7 +234,7 @@ impl<const N: usize, const L: usize> Walk<N, L> {
     pub(crate) unsafe fn copy(&self, group: Group) {
         for items in group.rounds(self.items()) {
             // SAFETY: the caller vouches for the walk's addresses, and `rounds` gives each item one thread.
-            unsafe { self.either(items) };
+            unsafe { self.either::<false>(items) };
         }
     }
 }

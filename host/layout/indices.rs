@@ -23,7 +23,7 @@ pub struct Summary {
 }
 
 /// The least and the greatest of some indices, of which `first` is one.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn extremes<I: Index>(list: &[I], first: I) -> (I, I) {
     list.iter().fold((first, first), |(least, most), &index| (least.min(index), most.max(index)))
 }

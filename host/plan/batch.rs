@@ -210,9 +210,9 @@ impl<'a> Joined<'a> {
     fn add_strided(
         &mut self,
         transfer: &'a Transfer,
-        alone_us: f64,
+        alone_us: impl FnOnce() -> Result<f64>,
         Planner { profile, options, frugal, .. }: &Planner,
-    ) -> bool {
+    ) -> Result<bool> {
         let (memory, call_us) = (transfer.memory(), profile.tuning.call_us);
         let (shape, access) = (DmaShape::fit(transfer, profile).ok(), Access::of(transfer, &profile.tuning));
         let dma_us = shape.map_or(f64::INFINITY, |shape| cost::by_dma(transfer, &shape, profile))
@@ -221,13 +221,16 @@ impl<'a> Joined<'a> {
         let is_special = matches!(access, Access::Tiles | Access::Quads { .. });
         let needs_its_own = options.route != Route::Dma && is_special && kernel_us > call_us;
         let best_us = if *frugal { dma_us } else { dma_us.min(kernel_us) };
-        let joins = !needs_its_own && (options.route != Route::Auto || best_us <= alone_us);
+        // No plan of its own can be quicker than this, and making one takes microseconds.
+        let floor_us = cost::flat_dma(memory, transfer.bytes(), profile);
+        let joins =
+            !needs_its_own && (options.route != Route::Auto || best_us <= floor_us || best_us <= alone_us()?);
         if joins {
             self.dma_us += dma_us + call_us;
             self.kernel_us += kernel_us;
             self.strided.push((transfer, shape));
         }
-        joins
+        Ok(joins)
     }
 
     fn decide(mut self, planner: &Planner) -> (Together<'a>, f64) {
@@ -292,8 +295,10 @@ impl<'a> BatchPlan<'a> {
             if may_join && joined.add_runs(&request.transfer) {
                 continue;
             }
-            let plan = choose(request)?;
-            if !(may_join && joined.add_strided(&request.transfer, plan.micros, planner)) {
+            let mut own = None;
+            let alone_us = || Ok(own.insert(choose(request)?).micros);
+            if !(may_join && joined.add_strided(&request.transfer, alone_us, planner)?) {
+                let plan = own.map_or_else(|| choose(request), Ok)?;
                 route = plan.route;
                 alone.push((Cow::Borrowed(request), plan));
             }

@@ -55,10 +55,13 @@ pub fn launches(
                 Lines::reorder(&mut part);
                 // A thread has one quad in flight, and not four words.
                 let (lines, limit) = (Lines::of(&part), limit(access.width().div_ceil(ITEMS_PER_THREAD)));
-                // Large blocks keep a row that is picked from in one multiprocessor's cache.
-                let limit = limit.or(lines.is_listed().then_some(u32::MAX));
-                let each = (lines.quads() / tuning.quads_in_flight).clamp(1, tuning.most_quads_each);
-                kernel::grid(lines.quads().div_ceil(each) * ITEMS_PER_THREAD, limit, profile)
+                // Large blocks keep a row that is picked from in one multiprocessor's cache. Over the link, one for
+                // each multiprocessor stays within the part of a sorted table whose translations are cached.
+                let spread = profile.machine.multiprocessors.max(1);
+                let is_sorted = part.picks.iter().any(|pick| pick.rising);
+                let limit = limit.or(is_sorted.then_some(spread)).or(lines.is_listed().then_some(u32::MAX));
+                let each = (lines.items() / tuning.quads_in_flight).clamp(1, tuning.most_quads_each);
+                kernel::grid(lines.items().div_ceil(each) * ITEMS_PER_THREAD, limit, profile)
             }
         };
         each(part, Launch { access, grid, tiling: None });

@@ -12,6 +12,10 @@ use cuferry_gpu::picks::Address;
 
 /// In a transposition, neighbouring threads take this many quads of a line, and then those of the next.
 const NEAR_QUADS: usize = 8;
+/// A thread picks the same quad from up to this many rows.
+const MOST_REPEATS: usize = 16;
+/// But it leaves this many items, which keep a card busy.
+const FEWEST_ITEMS: usize = 1 << 15;
 
 /// Whether a copy that does not convert gains from the kernel: each of many rows has the same short runs picked.
 pub fn picks_within_rows(transfer: &Transfer) -> bool {
@@ -79,9 +83,21 @@ impl<'a> Lines<'a> {
         }
     }
 
-    pub fn quads(&self) -> usize {
+    fn row_count(&self) -> usize {
+        self.rows().iter().map(|axis| axis.extent).product()
+    }
+
+    /// The rows in each of the kernel's items. Several share a line's lists, if enough items are left.
+    fn repeats(&self) -> usize {
+        let quads = self.row_count() * self.line.extent.div_ceil(QUAD);
+        let most =
+            if self.is_listed() && self.across().is_none() { self.row_count().min(MOST_REPEATS) } else { 1 };
+        (quads / FEWEST_ITEMS).clamp(1, most)
+    }
+
+    pub fn items(&self) -> usize {
         let [near, _, far] = self.numbering();
-        self.rows().iter().fold(near * far, |quads, axis| quads * axis.extent)
+        self.row_count().div_ceil(self.repeats()) * near * far
     }
 
     pub fn is_listed(&self) -> bool {
@@ -116,7 +132,7 @@ impl<'a> Lines<'a> {
         let access = |end: End| Access {
             dtype: types.map_or(Dtype::U8, |types| types[end]),
             size: self.sizes[end] as u32,
-            is_packed: self.width(end) > self.sizes[end],
+            packed_size: if self.width(end) > self.sizes[end] { self.sizes[end] as u32 } else { 0 },
         };
         let in_table = |axis: &Axis| Dimension::new(axis.extent as u32, axis.scale_stride as isize, 0);
         let room = "there is room for every axis";
@@ -127,7 +143,9 @@ impl<'a> Lines<'a> {
                 src: transfer.sides[End::Src].for_kernel(),
                 dst: transfer.sides[End::Dst].for_kernel(),
             },
-            quads: self.quads() as u32,
+            items: self.items() as u32,
+            repeats: self.repeats() as u32,
+            row_count: self.row_count() as u32,
             near: Divisor::new(near as u32),
             across: Divisor::new(across as u32),
             far: Divisor::new(far as u32),
@@ -135,7 +153,7 @@ impl<'a> Lines<'a> {
             change,
             factors,
             table,
-            table_step: self.line.scale_stride as isize,
+            table_step: self.line.scale_stride,
             line: dimension(&self.line),
             line_lookups: lookups(transfer, self.rank..transfer.axes.len(), reports),
             lookups: lookups(transfer, 0..self.rank, reports),

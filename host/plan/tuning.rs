@@ -162,17 +162,17 @@ tuning! {
     /// A shorter index list is not worth sorting on the device.
     fewest_sorted_rows: usize = 8192, Fitted, 1..=1 << 31;
     /// The parts of a table among which that sort orders the rows. Each takes four bytes of shared memory.
-    sort_buckets: usize = 8192, Fitted, 512..=8192;
+    sort_buckets: usize = 2048, Fitted, 512..=8192;
     /// Microseconds that its three steps take.
     sort_us: f64 = 12.0, Fitted, 0.0..=1e4;
     /// And for each index.
     sorted_row_us: f64 = 0.00005, Fitted, 0.0..=10.0;
     /// Microseconds for each element that a kernel converts, or picks along the fastest axis.
-    element_us: f64 = 2e-6, Fitted, 0.0..=10.0;
+    element_us: f64 = 2.7e-6, Fitted, 0.0..=10.0;
     /// That kernel's threads take one quad of elements each, up to this many threads: what a large card runs at once.
     quads_in_flight: usize = 256 * KIB, Reasoned, 1..=1 << 30;
     /// Beyond that they take more, up to this many.
-    most_quads_each: usize = 4, Fitted, 1..=1024;
+    most_quads_each: usize = 8, Fitted, 1..=1024;
     /// `pack` sends a whole table, and picks on the device, if that has at most this many bytes for each short run.
     whole_table_bytes: usize = 64, Reasoned, 0..=MIB;
     /// The most device scratch for `pack`. Such a part takes a thousand times as long as its two calls.

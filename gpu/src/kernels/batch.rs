@@ -82,7 +82,7 @@ pub unsafe fn batch(params: Params) {
             } else {
                 let walk = &*(params.walks as *const FullWalk).add((piece - params.flat_count) as usize);
                 for [a, b, c, d] in warp.rounds(TASK.min(walk.items() - start)) {
-                    walk.either([start + a, start + b, start + c, start + d]);
+                    walk.either::<true>([start + a, start + b, start + c, start + d]);
                 }
             }
             task += grid.size() / WARP as usize;

@@ -9,7 +9,7 @@ use crate::arch::{self, Word};
 use crate::convert::Dtype;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions, Divisor, Pair};
-use crate::picks::{Address, Lookup, Lookups};
+use crate::picks::{Address, Lookups};
 use crate::{with_bits, with_dtype};
 
 /// Elements that a thread moves at once.
@@ -23,8 +23,8 @@ pub struct Access {
     pub dtype: Dtype,
     /// Bytes in each: 1, 2, 4 or 8. They are aligned to that.
     pub size: u32,
-    /// A whole quad is one aligned access, of at most 16 bytes.
-    pub is_packed: bool,
+    /// The same if a whole quad is one aligned access, of at most 16 bytes, and otherwise 0.
+    pub packed_size: u32,
 }
 
 /// What happens to each element.
@@ -51,9 +51,13 @@ pub struct Params {
     pub veto: Option<Address>,
     /// The addresses of the first element.
     pub base: Pair,
-    /// Quads in all, fewer than 2^31. Some may lie past the end of their line.
-    pub quads: u32,
-    /// Quads are numbered along `near` of a line's, then along `across` rows, then along `far` such groups of a
+    /// Items in all, fewer than 2^31. An item is the same quad of `repeats` rows. Some lie past their line's end.
+    pub items: u32,
+    /// See `items`. The lists along the line are read once for all those rows.
+    pub repeats: u32,
+    /// Rows in all.
+    pub row_count: u32,
+    /// Items are numbered along `near` of a line's, then along `across` rows, then along `far` such groups of a
     /// line. In a transposition that has a warp use whole sectors on both sides.
     pub near: Divisor,
     /// See `near`.
@@ -69,7 +73,7 @@ pub struct Params {
     /// For [`Change::ScaleEach`], the address of the first element's scale, which its shift follows.
     pub table: usize,
     /// The table's stride along the line.
-    pub table_step: isize,
+    pub table_step: i32,
     /// The line.
     pub line: Dimension,
     /// The lists that pick along the line.
@@ -83,41 +87,62 @@ pub struct Params {
 }
 
 /// One quad's addresses, and which of its elements are copied.
+#[derive(Clone, Copy)]
 struct Quad {
     at: [Pair; QUAD],
     live: [bool; QUAD],
 }
 
-impl Quad {
+/// The bits of a quad's elements, in halves, so that all but the widest take one register each.
+#[derive(Clone, Copy, Default)]
+struct Bits {
+    low: [u32; QUAD],
+    high: [u32; QUAD],
+}
+
+impl Bits {
     #[inline(always)]
-    fn is_whole(&self) -> bool {
-        self.live[0] & self.live[1] & self.live[2] & self.live[3]
+    fn get(&self, i: usize) -> u64 {
+        u64::from(self.high[i]) << 32 | u64::from(self.low[i])
+    }
+
+    #[inline(always)]
+    fn set(&mut self, i: usize, bits: u64) {
+        (self.low[i], self.high[i]) = (bits as u32, (bits >> 32) as u32);
+    }
+}
+
+impl Quad {
+    /// The elements' size if the quad is one access, and otherwise 0.
+    #[inline(always)]
+    fn packed_size(&self, access: Access) -> u32 {
+        if self.live[0] & self.live[1] & self.live[2] & self.live[3] { access.packed_size } else { 0 }
     }
 
     /// The caller vouches for the live elements of the source.
     #[inline(always)]
-    unsafe fn load(&self, Access { size, is_packed, .. }: Access) -> [u64; QUAD] {
-        let (first, mut bits) = (self.at[0].src, [0; QUAD]);
+    unsafe fn load(&self, access: Access) -> Bits {
+        let (first, mut bits) = (self.at[0].src, Bits::default());
         // SAFETY: each access is of live elements, and aligned as `Access` says.
         unsafe {
-            match if is_packed && self.is_whole() { size } else { 0 } {
+            match self.packed_size(access) {
+                0 => with_bits!(access.size, Element => unroll!(i < 4, {
+                    if self.live[i] {
+                        bits.set(i, (self.at[i].src as *const Element).read() as _);
+                    }
+                })),
                 1 => {
                     let all = (first as *const u32).read();
-                    unroll!(i < 4, { bits[i] = (all >> (8 * i) & 0xFF).into() });
+                    unroll!(i < 4, { bits.low[i] = all >> (8 * i) & 0xFF });
                 }
                 2 => {
                     let all = (first as *const u64).read();
-                    unroll!(i < 4, { bits[i] = all >> (16 * i) & 0xFFFF });
+                    unroll!(i < 4, { bits.low[i] = (all >> (16 * i)) as u32 & 0xFFFF });
                 }
-                4 => {
+                _ => {
                     let Word { lo, hi } = arch::load_word(first, 0..16);
-                    bits = [lo & 0xFFFF_FFFF, lo >> 32, hi & 0xFFFF_FFFF, hi >> 32];
+                    bits.low = [lo as u32, (lo >> 32) as u32, hi as u32, (hi >> 32) as u32];
                 }
-                _ => with_bits!(size, Bits => unroll!(i < 4, {
-                    if self.live[i] {
-                        bits[i] = (self.at[i].src as *const Bits).read() as _;
-                    }
-                })),
             }
         }
         bits
@@ -125,85 +150,119 @@ impl Quad {
 
     /// The caller vouches for the live elements of the destination. No value has more bytes than an element.
     #[inline(always)]
-    unsafe fn store(&self, Access { size, is_packed, .. }: Access, bits @ [a, b, c, d]: [u64; QUAD]) {
-        let first = self.at[0].dst;
+    unsafe fn store(&self, access: Access, bits: Bits) {
+        let (first, [a, b, c, d]) = (self.at[0].dst, bits.low);
         // SAFETY: each access is of live elements, and aligned as `Access` says.
         unsafe {
-            match if is_packed && self.is_whole() { size } else { 0 } {
-                1 => (first as *mut u32).write((a | b << 8 | c << 16 | d << 24) as u32),
-                2 => (first as *mut u64).write(a | b << 16 | c << 32 | d << 48),
-                4 => arch::store_word(first, Word { lo: a | b << 32, hi: c | d << 32 }),
-                _ => with_bits!(size, Bits => unroll!(i < 4, {
+            match self.packed_size(access) {
+                0 => with_bits!(access.size, Element => unroll!(i < 4, {
                     if self.live[i] {
-                        (self.at[i].dst as *mut Bits).write(bits[i] as _);
+                        (self.at[i].dst as *mut Element).write(bits.get(i) as _);
                     }
                 })),
+                1 => (first as *mut u32).write(a | b << 8 | c << 16 | d << 24),
+                2 => (first as *mut u64).write(u64::from(a | b << 16) | u64::from(c | d << 16) << 32),
+                _ => arch::store_word(first, Word::from_quarters(bits.low)),
             }
         }
     }
 }
 
 impl Params {
-    /// A quad's row, and its elements' positions in the line. Those past its end repeat the last.
+    /// An item's number among the rows', and its first element's position in the line.
     #[inline(always)]
-    fn place(&self, number: u32) -> (u32, [u32; QUAD], [bool; QUAD]) {
+    fn place(&self, number: u32) -> (u32, u32) {
         let (mut row, mut column) = self.near.split(number);
         if self.far.get() > 1 {
             let (rest, step) = self.across.split(row);
             let (rest, group) = self.far.split(rest);
             (row, column) = (rest * self.across.get() + step, column + group * self.near.get());
         }
-        let (len, mut positions, mut live) = (self.line.extent.get(), [0; QUAD], [false; QUAD]);
-        unroll!(i < 4, {
-            let position = QUAD as u32 * column + i as u32;
-            (positions[i], live[i]) = (position.min(len - 1), position < len);
-        });
-        (row, positions, live)
+        (row, QUAD as u32 * column)
+    }
+
+    /// The positions of a quad's elements. Those past the line's end repeat the last.
+    #[inline(always)]
+    fn positions(&self, first: u32) -> [u32; QUAD] {
+        let last = self.line.extent.get() - 1;
+        [first.min(last), (first + 1).min(last), (first + 2).min(last), (first + 3).min(last)]
     }
 
     #[inline(always)]
-    unsafe fn convert(&self, bits: [u64; QUAD], row: u32, positions: [u32; QUAD]) -> [u64; QUAD] {
-        let ([from, to], mut values, mut bits) = (self.access, [0.0; QUAD], bits);
+    unsafe fn convert(&self, mut bits: Bits, row: u32, first: u32) -> Bits {
+        let ([from, to], mut values) = (self.access, [0.0; QUAD]);
         let will_narrow = self.change == Change::Convert && to.dtype != Dtype::F32;
-        with_dtype!(any from.dtype, FROM => unroll!(i < 4, { values[i] = FROM.decode(bits[i], will_narrow) }));
-        if self.change == Change::ScaleEach {
-            let first = self.table_rows.offsets(row, Pair { src: self.table, dst: 0 }).src;
-            unroll!(i < 4, {
-                let at = first.wrapping_add_signed(positions[i] as isize * self.table_step);
-                // SAFETY: the launcher's table has an aligned pair for each element.
-                let pair = unsafe { (at as *const u64).read() };
-                values[i] = arch::fma_f32(
-                    values[i],
-                    f32::from_bits(pair as u32),
-                    f32::from_bits((pair >> 32) as u32),
-                );
-            });
-        } else if self.change == Change::Scale {
-            unroll!(i < 4, { values[i] = arch::fma_f32(values[i], self.factors[0], self.factors[1]) });
+        with_dtype!(any from.dtype, FROM => unroll!(i < 4, { values[i] = FROM.decode(bits.get(i), will_narrow) }));
+        if self.change != Change::Convert {
+            let mut factors = [(self.factors[0], self.factors[1]); QUAD];
+            if self.change == Change::ScaleEach {
+                let start = self.table_rows.offsets(row, Pair { src: self.table, dst: 0 }).src;
+                unroll!(i < 4, {
+                    let at = start
+                        .wrapping_add_signed(self.positions(first)[i] as isize * self.table_step as isize);
+                    // SAFETY: the launcher's table has an aligned pair for each element.
+                    let pair = unsafe { (at as *const u64).read() };
+                    factors[i] = (f32::from_bits(pair as u32), f32::from_bits((pair >> 32) as u32));
+                });
+            }
+            unroll!(i < 4, { values[i] = arch::fma_f32(values[i], factors[i].0, factors[i].1) });
         }
-        with_dtype!(real to.dtype, TO => unroll!(i < 4, { bits[i] = TO.encode(values[i]) }));
+        with_dtype!(real to.dtype, TO => unroll!(i < 4, { bits.set(i, TO.encode(values[i])) }));
         bits
     }
 
+    /// Copies one row's quad, given its elements' offsets in the row.
     #[inline(always)]
-    unsafe fn copy(&self, number: u32) {
-        let (row, positions, live) = self.place(number);
+    unsafe fn copy_in_row(&self, row: u32, first: u32, mut quad: Quad) {
         let (mut start, mut is_picked) = ([self.rows.offsets(row, self.base)], [true]);
         // SAFETY: the launcher vouches for the lists, which have an entry for each position of their axes, and
         // for the elements that they name. Each quad has one thread.
         unsafe {
-            self.lookups.follow(|lookup| lookup.positions([row]), &mut start, &mut is_picked);
+            self.lookups.follow::<false, 1>(
+                #[inline(always)]
+                |lookup| lookup.positions([row]),
+                &mut start,
+                &mut is_picked,
+            );
             if !is_picked[0] {
                 return;
             }
-            let mut quad = Quad { at: [start[0]; QUAD], live };
             unroll!(i < 4, {
-                quad.at[i] = self.line.advance(start[0], positions[i] as usize, positions[i] as usize);
+                let Pair { src, dst } = quad.at[i];
+                quad.at[i] =
+                    Pair { src: src.wrapping_add(start[0].src), dst: dst.wrapping_add(start[0].dst) };
             });
-            self.line_lookups.follow(|_: &Lookup| positions, &mut quad.at, &mut quad.live);
             let bits = quad.load(self.access[0]);
-            let bits = if self.change == Change::None { bits } else { self.convert(bits, row, positions) };
-            quad.store(self.access[1], bits);
+            quad.store(
+                self.access[1],
+                if self.change == Change::None { bits } else { self.convert(bits, row, first) },
+            );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn copy(&self, item: u32) {
+        let (rows, first) = self.place(item);
+        let at = self.line.advance(Pair::default(), first as usize, first as usize);
+        let mut quad = Quad { at: [at; QUAD], live: [false; QUAD] };
+        unroll!(i < 4, {
+            (quad.at[i], quad.live[i]) =
+                (self.line.advance(at, i, i), first + (i as u32) < self.line.extent.get());
+        });
+        let (mut row, end) = (rows * self.repeats, ((rows + 1) * self.repeats).min(self.row_count));
+        // SAFETY: the launcher vouches for the lists and the rows.
+        unsafe {
+            self.line_lookups.follow::<false, QUAD>(
+                #[inline(always)]
+                |_| self.positions(first),
+                &mut quad.at,
+                &mut quad.live,
+            );
+            while row < end {
+                arch::keep_rolled();
+                self.copy_in_row(row, first, quad);
+                row = arch::opaque(row + 1);
+            }
         }
     }
 }
@@ -214,7 +273,7 @@ pub unsafe fn elements(params: Params) {
     let grid = Group::grid();
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
-        let (mut number, count) = (grid.rank() as u32, if is_vetoed(params.veto) { 0 } else { params.quads });
+        let (mut number, count) = (grid.rank() as u32, if is_vetoed(params.veto) { 0 } else { params.items });
         while number < count {
             params.copy(number);
             number = arch::opaque(number + grid.size() as u32);

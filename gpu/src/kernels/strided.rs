@@ -82,7 +82,7 @@ pub unsafe fn words<const N: usize, const L: usize>(params: Params<N, L>) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {
-            params.walk.words(items);
+            params.walk.words(params.walk.locate::<false>(items));
         }
         params.bell.ring();
     }
@@ -94,7 +94,7 @@ pub unsafe fn slots(params: FullParams) {
     // SAFETY: the launcher vouches for the parameters.
     unsafe {
         for items in Group::grid().rounds(params.items()) {
-            params.walk.slots(items);
+            params.walk.slots(params.walk.locate::<false>(items));
         }
         params.bell.ring();
     }

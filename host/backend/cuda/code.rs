@@ -17,6 +17,9 @@ use std::sync::Arc;
 /// Machine code, by its card's compute capability and its PTX. Unlike a module, it outlives its context.
 type Compiled = HashMap<(u32, CString), Arc<[u8]>>;
 
+/// Each compiles one kernel at a time.
+const COMPILING_THREADS: usize = 6;
+
 static COMPILED: PerProcess<Mutex<Compiled>> = PerProcess::new();
 
 pub struct CudaModule {
@@ -26,10 +29,14 @@ pub struct CudaModule {
 }
 
 /// Runs calls that take the compiler's options, and adds its log to their error.
-fn with_log<T>(calls: impl FnOnce(&[CompilerOption], &mut [usize]) -> Result<T>) -> Result<T> {
+fn with_log<T>(
+    driver: &Libcuda,
+    calls: impl FnOnce(&[CompilerOption], &mut [usize]) -> Result<T>,
+) -> Result<T> {
     let mut log = [0u8; 4096];
-    let mut values = [log.as_mut_ptr() as usize, log.len() - 1];
-    calls(&[CompilerOption::ErrorLog, CompilerOption::ErrorLogBytes], &mut values).map_err(|mut error| {
+    let names = [CompilerOption::ErrorLog, CompilerOption::ErrorLogBytes, CompilerOption::Threads];
+    let mut values = [log.as_mut_ptr() as usize, log.len() - 1, COMPILING_THREADS];
+    calls(&names[..if driver.version >= 13_000 { 3 } else { 2 }], &mut values).map_err(|mut error| {
         if let Error::Driver { message, .. } = &mut error {
             *message +=
                 &format!(". {}", CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy());
@@ -43,7 +50,7 @@ fn compile(driver: &Libcuda, ptx: &CStr) -> Result<Arc<[u8]>> {
     let (ptx, mut link) = (ptx.to_bytes_with_nul(), LinkHandle::default());
     let (mut image, mut bytes) = (std::ptr::null(), 0);
     // SAFETY: the options and the text outlive the link, and its image is copied before it is destroyed.
-    with_log(|names, values| unsafe {
+    with_log(driver, |names, values| unsafe {
         driver.create_link(names.len() as u32, names.as_ptr(), values.as_mut_ptr(), &mut link)?;
         let (no_names, no_values) = (std::ptr::null(), std::ptr::null_mut());
         let compiled = driver
@@ -81,7 +88,7 @@ impl CudaModule {
                 },
             };
             // SAFETY: the image is a C string of PTX or the driver's own machine code.
-            with_log(|names, values| unsafe {
+            with_log(driver, |names, values| unsafe {
                 driver.load_module(
                     &mut handle,
                     image.as_ptr(),

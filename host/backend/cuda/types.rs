@@ -84,6 +84,8 @@ pub enum FunctionAttribute {
 pub enum CompilerOption {
     ErrorLog = 5,
     ErrorLogBytes = 6,
+    /// The most threads that compile. Drivers know it from CUDA 13.0 on.
+    Threads = 34,
 }
 
 /// One side of `CUDA_MEMCPY3D`.

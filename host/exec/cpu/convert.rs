@@ -34,7 +34,7 @@ enum Factors<'a> {
 ///
 /// # Safety
 /// That many are readable at `src`, and writable at `dst`, which is elsewhere. Neither need be aligned.
-#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq", "x86_64+avx2+fma"))]
 unsafe fn row(types: [Dtype; 2], at: [usize; 2], len: usize, factors: Factors<'_>, streaming: bool) {
     let ([from, to], [src, dst]) = (types, at);
     let will_narrow = matches!(factors, Factors::None) && to != Dtype::F32;

@@ -4,7 +4,7 @@ pub use instructions::*;
 
 #[cfg(target_arch = "x86_64")]
 mod instructions {
-    use std::arch::x86_64::{__m128i, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::*;
 
     #[inline(always)]
     pub fn prefetch(address: usize) {
@@ -30,11 +30,28 @@ mod instructions {
         // SAFETY: the three parts make up the caller's range, and the middle one is aligned.
         unsafe {
             (dst as *mut u8).copy_from_nonoverlapping(src as *const u8, head);
-            for at in (head..tail).step_by(64) {
-                let line = ((src + at) as *const [__m128i; 4]).read_unaligned();
-                (0..4).for_each(|i| _mm_stream_si128(((dst + at) as *mut __m128i).add(i), line[i]));
-            }
+            let lines = if is_x86_feature_detected!("avx512f") { stream_wide_lines } else { stream_lines };
+            lines(src + head, dst + head, tail - head);
             ((dst + tail) as *mut u8).copy_from_nonoverlapping((src + tail) as *const u8, len - tail);
+        }
+    }
+
+    /// # Safety
+    /// As [`stream`], for whole lines of the destination.
+    unsafe fn stream_lines(src: usize, dst: usize, len: usize) {
+        for at in (0..len).step_by(16) {
+            // SAFETY: both words are in the caller's ranges, and the destination's is aligned.
+            unsafe { _mm_stream_si128((dst + at) as _, _mm_loadu_si128((src + at) as _)) };
+        }
+    }
+
+    /// # Safety
+    /// As [`stream_lines`], on a processor with AVX-512.
+    #[target_feature(enable = "avx512f")]
+    unsafe fn stream_wide_lines(src: usize, dst: usize, len: usize) {
+        for at in (0..len).step_by(64) {
+            // SAFETY: both lines are in the caller's ranges, and the destination's is aligned.
+            unsafe { _mm512_stream_si512((dst + at) as _, _mm512_loadu_si512((src + at) as _)) };
         }
     }
 

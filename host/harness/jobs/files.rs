@@ -10,6 +10,8 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 const MIB: usize = 1 << 20;
+/// Tensors in a batch.
+const GROUP: usize = 32;
 
 /// A file with these contents in the temporary folder, which goes when it is dropped.
 fn saved(contents: &[&[u8]]) -> Result<NamedTempFile> {
@@ -57,13 +59,21 @@ fn weights(ferry: &Ferry) -> Result<Job> {
                 serde_json::from_slice(&header).map_err(|error| Error::file(saved.path(), error))?;
             let mut ranges = Vec::from_iter(metadata.tensors().values().map(|tensor| tensor.data_offsets));
             ranges.sort_unstable();
-            *parts = ranges.iter().map(|(start, end)| ferry.device(&[end - start])).collect::<Result<_>>()?;
-            let (mut batch, data) = (ferry.batch(), file.bytes().slice(0, 8 + header.len()..)?);
-            ranges
-                .iter()
-                .zip(&mut *parts)
-                .try_for_each(|(&(start, end), part)| batch.push(data.slice(0, start..end)?, part))?;
-            ferry.copy_batch(&batch, options)
+            let (mut loaded, data) =
+                (Vec::from_iter(ranges.iter().map(|_| None)), file.bytes().slice(0, 8 + header.len()..)?);
+            // One group is read while the next is allocated.
+            ferry.scope(|queue| {
+                ranges.chunks(GROUP).zip(loaded.chunks_mut(GROUP)).try_for_each(|(ranges, loaded)| {
+                    let mut batch = ferry.batch();
+                    for (&(start, end), tensor) in ranges.iter().zip(loaded) {
+                        batch
+                            .push(data.slice(0, start..end)?, tensor.insert(ferry.device(&[end - start])?))?;
+                    }
+                    queue.copy_batch(batch, options).map(drop)
+                })
+            })?;
+            parts.extend(loaded.into_iter().flatten());
+            Ok(options.route)
         })
     }))
 }

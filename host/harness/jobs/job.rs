@@ -4,7 +4,7 @@ use crate::harness::experiment::{Check, Driver, Experiment};
 use crate::harness::experiments::ends::Ends;
 use crate::harness::results::Outcome;
 use crate::harness::runner::Entry;
-use crate::{Buffer, Ferry, Layout, Memory, Options, Result, Route, Strided};
+use crate::{Buffer, Ferry, Index, Layout, Memory, Options, Result, Route, Strided};
 use bytemuck::Pod;
 
 /// Timing rotates among this many sets of indices. The first is the one whose result is checked.
@@ -62,9 +62,14 @@ pub fn random_sets(rows: usize, count: usize, seed: u64) -> Vec<Vec<i64>> {
     (0..SETS).map(set).collect()
 }
 
-/// The same sets in some kind of memory.
-pub fn placed(ferry: &Ferry, sets: &[Vec<i64>], memory: Memory) -> Result<Vec<Buffer<i64>>> {
-    sets.iter().map(|set| ferry.buffer_from(memory, set)).collect()
+/// The same sets in some kind of memory, and as some type.
+pub fn placed<I: Index + TryFrom<i64>>(
+    ferry: &Ferry,
+    sets: &[Vec<i64>],
+    memory: Memory,
+) -> Result<Vec<Buffer<I>>> {
+    let narrowed = |set: &Vec<i64>| Vec::from_iter(set.iter().filter_map(|&row| I::try_from(row).ok()));
+    sets.iter().map(|set| ferry.buffer_from(memory, &narrowed(set))).collect()
 }
 
 /// Hands `driver` a call that gets the number of its set of indices.

@@ -5,7 +5,7 @@ use crate::Memory::{self, Device, Pageable, Pinned};
 use crate::harness::experiments::ends::{Ends, scaled};
 use crate::harness::pattern::{fill_converted, fill_pattern};
 use crate::harness::runner::Entry;
-use crate::{Converted, Dtype, Ferry, Result, Stack};
+use crate::{Converted, Dtype, Ferry, Index, Result, Stack};
 use bytemuck::Pod;
 
 /// Blocks of a paged KV cache, which has a device tensor for each layer's keys or values, and a pinned pool.
@@ -60,7 +60,7 @@ fn swap(ferry: &Ferry, Swap { tensors, page, count, up, as_batch }: Swap) -> Res
 }
 
 /// 65,536 random rows of `width` numbers from a host table of 1 GiB. `memory` is the table's and the indices'.
-fn lookup<T: Pod, U: Pod>(
+fn lookup<T: Pod, U: Pod, I: Index + TryFrom<i64>>(
     ferry: &Ferry,
     memory: [Memory; 2],
     width: usize,
@@ -74,7 +74,7 @@ fn lookup<T: Pod, U: Pod>(
         .chunks_mut(to)
         .zip(&sets[0])
         .for_each(|(out, &row)| fill_converted(out, row as usize * from, types));
-    let sets = placed(ferry, &sets, memory[1])?;
+    let sets = placed::<I>(ferry, &sets, memory[1])?;
     Ok(Job::new(
         ends,
         count * from,
@@ -104,7 +104,7 @@ fn columns(ferry: &Ferry, memory: [Memory; 2]) -> Result<Job> {
         let (from, to) = if scatters { (position, column as usize) } else { (column as usize, position) };
         fill_pattern(&mut ends.expected[2 * (row * widths[1] + to)..][..2], 2 * (row * widths[0] + from));
     }
-    let sets = placed(ferry, &sets, if memory == [Device; 2] { Device } else { Pageable })?;
+    let sets = placed::<i64>(ferry, &sets, if memory == [Device; 2] { Device } else { Pageable })?;
     Ok(Job::new(
         ends,
         2 * rows * count,
@@ -135,19 +135,19 @@ pub fn entries() -> Vec<Entry> {
     entries.extend([
         Job::entry("kv-batch-in-8", &["auto", "dma"], move |ferry| swap(ferry, batched)),
         Job::entry("features-pinned", MAPPED, |ferry| {
-            lookup::<f32, f32>(ferry, [Pinned, Device], 100, [F32; 2])
+            lookup::<f32, f32, i64>(ferry, [Pinned, Device], 100, [F32; 2])
         }),
         Job::entry("embeddings-f16-to-f32", MAPPED, |ferry| {
-            lookup::<u16, f32>(ferry, [Pinned, Device], 32, [F16, F32])
+            lookup::<u16, f32, i64>(ferry, [Pinned, Device], 32, [F16, F32])
         }),
         Job::entry("features-pageable", &["auto"], |ferry| {
-            lookup::<f32, f32>(ferry, [Pageable; 2], 128, [F32; 2])
+            lookup::<f32, f32, i64>(ferry, [Pageable; 2], 128, [F32; 2])
         }),
         Job::entry("short-rows-by-device", MAPPED, |ferry| {
-            lookup::<f32, f32>(ferry, [Pinned, Device], 16, [F32; 2])
+            lookup::<f32, f32, u32>(ferry, [Pinned, Device], 16, [F32; 2])
         }),
         Job::entry("short-rows-by-slice", MAPPED, |ferry| {
-            lookup::<f32, f32>(ferry, [Pinned, Pageable], 16, [F32; 2])
+            lookup::<f32, f32, u32>(ferry, [Pinned, Pageable], 16, [F32; 2])
         }),
         Job::entry("columns-d2d", &["auto"], |ferry| columns(ferry, [Device; 2])),
         Job::entry("columns-h2d", &["auto", "pack", "staged"], |ferry| columns(ferry, [Pinned, Device])),
