@@ -41,6 +41,20 @@ pub(super) fn same_ferry(checked: &Ferry, running: &Ferry, any: impl FnOnce() ->
     Err(Error::ForeignMemory { address: any().map_or(0, |used| used.reach.start) })
 }
 
+/// Where a contiguous view starts.
+#[derive(Clone, Copy)]
+struct Start {
+    place: Place,
+    loan: Loan,
+}
+
+impl Start {
+    #[inline(always)]
+    fn of(view: &UntypedView) -> Self {
+        Self { place: view.place.at(view.address()), loan: view.loan }
+    }
+}
+
 /// Copies that do not depend on each other, of any sizes, shapes, element types and directions.
 ///
 /// Those that a kernel can reach go in one launch, or in one call to the driver's batch copy. All threads
@@ -80,32 +94,27 @@ impl<'a> Batch<'a> {
     ///
     /// # Errors
     /// The refusals of [`Ferry::copy`]. The batch stays as it was.
-    #[inline]
+    #[inline(always)]
     pub fn push<T: Pod>(&mut self, src: impl Source<'a, T>, dst: impl Target<'a, T>) -> Result<()> {
-        Error::limit("the number of pieces in a batch", self.len + 1, 0, MOST_PIECES)?;
-        let views = src.as_view().zip(dst.as_view()).map(Into::into);
-        let was_tried = views.is_some();
-        if !views.is_some_and(|views| self.push_flat(views)) {
-            let operands = [&src.operand(), &dst.operand()];
-            let may_be_flat = !was_tried && operands.iter().all(|operand| operand.is_view());
-            if !(may_be_flat && self.push_flat(operands.map(|operand| &operand.view))) {
-                // SAFETY: both are borrowed for `'a`.
-                unsafe { self.push_other(operands) }?;
-            }
+        // The commonest piece is taken apart here, where the compiler need not copy its views.
+        if let Some((src, dst)) = src.as_view().zip(dst.as_view())
+            && let Some(len @ 1..) = src.layout.as_row().filter(|&len| dst.layout.as_row() == Some(len))
+            && self.push_flat([Start::of(src), Start::of(dst)], len * size_of::<T>())
+        {
+            return Ok(());
         }
-        self.len += 1;
-        Ok(())
+        // SAFETY: both are borrowed for `'a`.
+        unsafe { self.push_operands([&src.operand(), &dst.operand()]) }
     }
 
-    /// Adds a copy if it is contiguous, and a kernel can make it with no temporary.
-    fn push_flat(&mut self, views @ [src, dst]: [&UntypedView; 2]) -> bool {
-        let (context, len) = (self.context, src.layout.bytes());
+    /// Adds a contiguous copy, if a kernel can make it with no temporary.
+    fn push_flat(&mut self, starts @ [src, dst]: [Start; 2], len: usize) -> bool {
         let ends =
             Ends { memory: [src.place.memory, dst.place.memory], shift: [src.place.shift, dst.place.shift] };
-        let address = [src.address(), dst.address()];
-        let fits = is_flat(&src.layout, &dst.layout)
-            && len <= MAX_BYTES
-            && views.iter().all(|view| view.place.is_mapped_in(context))
+        let address = [src.place.address, dst.place.address];
+        let fits = len <= MAX_BYTES
+            && self.len < MOST_PIECES
+            && starts.iter().all(|start| start.place.is_mapped_in(self.context))
             && ends.memory.contains(&Memory::Device)
             && address[0].abs_diff(address[1]) >= len;
         if fits {
@@ -125,15 +134,19 @@ impl<'a> Batch<'a> {
             self.pieces.flats.push(address, len as u32, ends);
             self.pieces.ends_at.push(at as u32);
             self.pieces.bytes = self.pieces.bytes.saturating_add(len);
+            self.len += 1;
         }
         fits
     }
 
     /// # Safety
     /// Both operands are borrowed for `'a`.
-    unsafe fn push_other(&mut self, operands: [&Operand; 2]) -> Result<()> {
-        // SAFETY: the borrows are in force.
-        let request = unsafe { self.ferry.describe(operands) }?;
+    unsafe fn push_operands(&mut self, operands @ [src, dst]: [&Operand; 2]) -> Result<()> {
+        let is_flat = src.is_view() && dst.is_view() && is_flat(&src.view.layout, &dst.view.layout);
+        if is_flat && self.push_flat([Start::of(&src.view), Start::of(&dst.view)], src.view.layout.bytes()) {
+            return Ok(());
+        }
+        Error::limit("the number of pieces in a batch", self.len + 1, 0, MOST_PIECES)?;
         let arrays =
             operands.iter().filter_map(|operand| operand.stack()).map(|stack| stack.len()).sum::<usize>();
         Error::limit(
@@ -142,12 +155,15 @@ impl<'a> Batch<'a> {
             0,
             2 * MOST_PIECES - 8,
         )?;
+        // SAFETY: the borrows are in force.
+        let request = unsafe { self.ferry.describe(operands) }?;
         self.flats_before.push(self.pieces.ends_at.len());
+        let number = self.len;
+        self.len += 1;
         let Some(request) = request else { return Ok(()) };
         for (end, operand) in operands.into_iter().enumerate() {
-            let arrays = operand.arrays().map(|array| Use::new(&array, end == 1));
-            let lists = operand.late_lists().map(|list| Use::new(list, false));
-            self.other_uses.extend(arrays.chain(lists).map(|used| (used, self.len)));
+            operand.for_each_array(|array| self.other_uses.push((Use::new(array, end == 1), number)));
+            operand.late_lists().for_each(|list| self.other_uses.push((Use::new(list, false), number)));
         }
         self.pieces.bytes = self.pieces.bytes.saturating_add(request.transfer.bytes());
         self.pieces.others.push(request);
@@ -176,7 +192,7 @@ impl<'a> Batch<'a> {
             (address[end]..address[end] + len, self.loans[self.pieces.ends_at[at] as usize][end].0);
         let nature = (memory[end], shift[end], Some(self.context), None);
         let number = at + self.flats_before.partition_point(|&flats| flats <= at);
-        (Cow::Owned(Use { reach, axes: Box::default(), nature, writes: end == 1, loan }), number)
+        (Cow::Owned(Use { reach, axes: Default::default(), nature, writes: end == 1, loan }), number)
     }
 
     /// All that the pieces read and write.

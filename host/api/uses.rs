@@ -5,6 +5,7 @@ use crate::base::terms::Memory;
 use crate::layout::overlap::Runs;
 use crate::memory::untyped::{Loan, UntypedView};
 use cuferry_gpu::picks::Address;
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// What some memory is: its kind, its shift to the device's addresses, the context that those hold for, and
@@ -17,7 +18,7 @@ pub struct Use {
     /// The addresses from its lowest byte to its highest.
     pub reach: Range<usize>,
     /// The extents and strides of its elements, from the lowest one on. There are none if it has no gaps.
-    pub axes: Box<[(usize, isize)]>,
+    pub axes: SmallVec<[(usize, isize); 2]>,
     pub nature: Nature,
     pub writes: bool,
     pub loan: Loan,
@@ -28,7 +29,7 @@ impl Use {
         let reach = layout.reach();
         Self {
             reach: place.address + reach.start..place.address + reach.end,
-            axes: if layout.is_contiguous() { Box::default() } else { layout.rising_axes().collect() },
+            axes: if layout.is_contiguous() { SmallVec::new() } else { layout.rising_axes().collect() },
             nature: (place.memory, place.shift, place.context, place.file),
             writes,
             loan: *loan,

@@ -190,6 +190,12 @@ impl Layout {
         is_dense || next == 0
     }
 
+    /// Its length, if it has one axis and no gaps.
+    #[inline(always)]
+    pub(crate) fn as_row(&self) -> Option<usize> {
+        (self.rank == 1 && self.strides[0] == self.elem as isize).then_some(self.shape[0])
+    }
+
     pub(crate) fn contiguous(&self) -> Result<()> {
         let refuse =
             || Error::NotContiguous { shape: self.shape().to_vec(), strides: self.strides().to_vec() };
@@ -263,12 +269,18 @@ impl Layout {
     ///
     /// # Errors
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the position is past the axis's end.
-    pub fn index(self, axis: usize, at: usize) -> Result<Self> {
-        let mut layout = self.slice(axis, at..=at)?;
-        layout.shape.copy_within(axis + 1.., axis);
-        layout.strides.copy_within(axis + 1.., axis);
-        layout.rank -= 1;
-        Ok(layout)
+    pub fn index(mut self, axis: usize, at: usize) -> Result<Self> {
+        self.remove(self.cut(axis, at..=at)?);
+        Ok(self)
+    }
+
+    /// Applies a cut that leaves one position, and removes its axis.
+    #[inline]
+    pub(crate) fn remove(&mut self, Cut { axis, offset, .. }: Cut) {
+        for later in axis + 1..self.rank {
+            (self.shape[later - 1], self.strides[later - 1]) = (self.shape[later], self.strides[later]);
+        }
+        (self.rank, self.offset) = (self.rank - 1, offset);
     }
 
     /// Reverses `axis`.

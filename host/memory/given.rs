@@ -175,10 +175,12 @@ impl Operand {
             .try_for_each(|&(loan, address)| check(loan, address))
     }
 
-    /// Its view, or those of a stack's arrays.
-    pub(crate) fn arrays(&self) -> impl Iterator<Item = UntypedView> {
-        let members = self.stack().into_iter().flat_map(|stack| stack.views());
-        members.chain(self.stack().is_none().then_some(self.view))
+    /// Visits its view, or those of a stack's arrays.
+    pub(crate) fn for_each_array(&self, mut visit: impl FnMut(&UntypedView)) {
+        match self.stack() {
+            Some(stack) => stack.views().for_each(|view| visit(&view)),
+            None => visit(&self.view),
+        }
     }
 
     /// The lists that are read when the copy runs. The others cannot change, and a prepared transfer keeps copies.
@@ -196,7 +198,7 @@ impl Operand {
     pub(crate) fn aligned(&self, align: usize) -> Result<()> {
         match self.stack() {
             Some(stack) if !stack.unit.is_multiple_of(align) => {
-                self.arrays().try_for_each(|view| view.aligned(align))
+                stack.views().try_for_each(|view| view.aligned(align))
             }
             _ => self.view.aligned(align),
         }

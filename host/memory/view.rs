@@ -80,6 +80,16 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
         change(self.raw.layout).map(|layout| self.with(layout))
     }
 
+    /// In this form the compiler moves the view once and not three times, which halves a large batch's time.
+    #[inline(always)]
+    fn changed(self, change: impl FnOnce(&mut Layout)) -> Result<Self> {
+        let mut changed = Ok(self);
+        if let Ok(view) = &mut changed {
+            change(&mut view.raw.layout);
+        }
+        changed
+    }
+
     /// The kind of memory.
     pub fn memory(&self) -> Memory {
         self.raw.place.memory
@@ -107,12 +117,8 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the range is not within the axis.
     #[inline]
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        // In this order the compiler moves the view once and not three times, which halves a large batch's time.
-        let (cut, mut sliced) = (self.raw.layout.cut(axis, range)?, Ok(self));
-        if let Ok(view) = &mut sliced {
-            view.raw.layout.apply(cut);
-        }
-        sliced
+        let cut = self.raw.layout.cut(axis, range)?;
+        self.changed(|layout| layout.apply(cut))
     }
 
     /// Keeps every `step`th element of `axis`, from the first.
@@ -127,8 +133,10 @@ impl<'a, T: Pod, A> Strided<'a, T, A> {
     ///
     /// # Errors
     /// [`Error::NoSuchAxis`], or [`Error::Range`] if the position is past the axis's end.
+    #[inline]
     pub fn index(self, axis: usize, at: usize) -> Result<Self> {
-        self.derive(|layout| layout.index(axis, at))
+        let cut = self.raw.layout.cut(axis, at..=at)?;
+        self.changed(|layout| layout.remove(cut))
     }
 
     /// Reverses `axis`.
