@@ -77,20 +77,29 @@ impl StagedCopy<'_> {
         self.finished[segment % SLOTS].load(Ordering::Acquire) >= (segment / SLOTS + 1) * self.parts
     }
 
-    /// DMA to or from lines that a core still has in its own cache runs at half speed, so they are kept out.
-    /// Threads that unpack short runs have no time for that, and their other traffic evicts the lines anyway.
-    unsafe fn copy(&self, chunk: Transfer) -> Result<()> {
+    /// Whether the link is waiting for the threads, at this segment. The ring's first round shows nothing of that.
+    fn is_link_ahead(&self, segment: usize) -> bool {
+        segment >= SLOTS
+            && self.open.load(Ordering::Relaxed) > segment + self.resources.profile.tuning.link_lead
+    }
+
+    fn has_long_runs(&self, leg: &Transfer) -> bool {
+        leg.run_bytes() >= self.resources.profile.tuning.long_run_bytes
+    }
+
+    /// DMA to or from lines that a core still has in its own cache runs at half speed, so they are kept out. That
+    /// takes the threads' time, so they leave it undone while the link waits for them, and when they unpack short
+    /// runs, whose other traffic evicts the lines anyway.
+    unsafe fn copy(&self, segment: usize, chunk: Transfer) -> Result<()> {
         let (slot, tuning) = (chunk.reach(self.plan.host.other()), &self.resources.profile.tuning);
-        let has_long_runs = chunk.run_bytes() >= tuning.long_run_bytes;
         // SAFETY: the caller vouches for the chunk.
         unsafe {
             match self.plan.host {
                 _ if self.parts == 1 => cpu::here(&chunk, false, tuning),
                 End::Src if chunk.conversion.is_some() => cpu::here(&chunk, true, tuning),
-                End::Src if !has_long_runs && chunk.picks.iter().all(|pick| !pick.skips) => {
-                    cpu::pack(chunk, tuning)
-                }
-                End::Dst if !has_long_runs => cpu::here(&chunk, false, tuning),
+                End::Src if !self.has_long_runs(&chunk) && cpu::can_pack(&chunk) => cpu::pack(chunk, tuning),
+                End::Dst if !self.has_long_runs(&chunk) => cpu::here(&chunk, false, tuning),
+                _ if self.is_link_ahead(segment) => cpu::here(&chunk, self.streaming, tuning),
                 _ => cpu::here(&chunk, self.streaming, tuning).inspect(|()| cpu::demote(slot)),
             }
         }
@@ -105,13 +114,18 @@ impl StagedCopy<'_> {
         let touching = pieces[pieces.partition_point(|piece| end_of(piece) <= own.start)..].iter();
         for piece @ (_, start) in touching.take_while(|(_, start)| *start < own.end) {
             let leg = self.leg(segment, piece, self.plan.host);
-            let chunks = Chunks::new(&leg, share.next_multiple_of(128).min(cpu::BOUNCE_BYTES));
+            let most = if self.has_long_runs(&leg) {
+                self.resources.profile.tuning.cpu_chunk_bytes
+            } else {
+                cpu::BOUNCE_BYTES
+            };
+            let chunks = Chunks::new(&leg, share.next_multiple_of(128).min(most));
             let first_from = |at: usize| {
                 (at.saturating_sub(*start) * chunks.len()).div_ceil(leg.bytes()).min(chunks.len())
             };
             // SAFETY: each chunk is in one part, which is this thread's, and the device is done with the slot.
             (first_from(own.start)..first_from(own.end))
-                .try_for_each(|chunk| unsafe { self.copy(chunks.get(chunk)) })?;
+                .try_for_each(|chunk| unsafe { self.copy(segment, chunks.get(chunk)) })?;
         }
         Ok(())
     }

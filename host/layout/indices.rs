@@ -25,7 +25,12 @@ pub struct Summary {
 /// The least and the greatest of some indices, of which `first` is one.
 #[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn extremes<I: Index>(list: &[I], first: I) -> (I, I) {
-    list.iter().fold((first, first), |(least, most), &index| (least.min(index), most.max(index)))
+    // A closure would be called for each index, since it has instructions that `fold` may not use.
+    let (mut least, mut most) = (first, first);
+    for &index in list {
+        (least, most) = (least.min(index), most.max(index));
+    }
+    (least, most)
 }
 
 impl Summary {

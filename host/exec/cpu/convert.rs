@@ -32,6 +32,8 @@ enum Factors<'a> {
 
 /// Converts `len` adjacent numbers. With `streaming` they are written around the cache, and need a fence.
 ///
+/// It has plain loops because a closure, which has this function's instructions, cannot be inlined into an iterator.
+///
 /// # Safety
 /// That many are readable at `src`, and writable at `dst`, which is elsewhere. Neither need be aligned.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq", "x86_64+avx2+fma"))]
@@ -46,7 +48,9 @@ unsafe fn row(types: [Dtype; 2], at: [usize; 2], len: usize, factors: Factors<'_
         let (src, dst, bytes) =
             (src + start * from.size(), dst + start * to.size(), values.len() * to.size());
         let ahead = LOOKAHEAD..(LOOKAHEAD + BLOCK * from.size()).min((len - start) * from.size());
-        ahead.step_by(64).for_each(|offset| processor::prefetch(src + offset));
+        for offset in ahead.step_by(64) {
+            processor::prefetch(src + offset);
+        }
         with_dtype!(any from, FROM => for (i, value) in values.iter_mut().enumerate() {
             let mut bits = [0; 8];
             // SAFETY: the number is one of the caller's.
@@ -56,12 +60,15 @@ unsafe fn row(types: [Dtype; 2], at: [usize; 2], len: usize, factors: Factors<'_
         match factors {
             Factors::None => {}
             Factors::Same([scale, shift]) => {
-                values.iter_mut().for_each(|value| *value = value.mul_add(scale, shift))
+                for value in values.iter_mut() {
+                    *value = value.mul_add(scale, shift);
+                }
             }
-            Factors::Each(pairs) => values
-                .iter_mut()
-                .zip(&pairs[start..])
-                .for_each(|(value, pair)| *value = value.mul_add(pair[0], pair[1])),
+            Factors::Each(pairs) => {
+                for (value, &[scale, shift]) in values.iter_mut().zip(&pairs[start..]) {
+                    *value = value.mul_add(scale, shift);
+                }
+            }
         }
         let streams = streaming && bytes >= 128;
         let out = if streams { encoded.as_mut_ptr().cast() } else { dst as *mut u8 };

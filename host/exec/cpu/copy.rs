@@ -47,14 +47,19 @@ pub unsafe fn here(transfer: &Transfer, streaming: bool, tuning: &Tuning) -> Res
 /// The most that [`pack`] takes.
 pub const BOUNCE_BYTES: usize = 64 << 10;
 
-/// Copies at most [`BOUNCE_BYTES`] to a contiguous destination, and leaves none of it in the cache.
+/// Whether a transfer is short enough for [`pack`], and leaves no position out.
+pub fn can_pack(transfer: &Transfer) -> bool {
+    transfer.bytes_at(End::Dst) <= BOUNCE_BYTES && transfer.picks.iter().all(|pick| !pick.skips)
+}
+
+/// Copies to a contiguous destination, and leaves none of it in the cache.
 ///
 /// # Safety
-/// As [`on_all_threads`]. The transfer leaves no position out.
+/// As [`on_all_threads`].
 pub unsafe fn pack(mut transfer: Transfer, tuning: &Tuning) -> Result<()> {
     let mut bounce = std::mem::MaybeUninit::<[u128; BOUNCE_BYTES / 16]>::uninit();
     let (dst, bytes) = (transfer.sides[End::Dst].address, transfer.bytes_at(End::Dst));
-    assert!(bytes <= BOUNCE_BYTES);
+    assert!(can_pack(&transfer));
     // SAFETY: the caller provides both sides, the bounce buffer holds `bytes`, and the first copy fills all that the second reads.
     unsafe {
         if bytes < 64 {

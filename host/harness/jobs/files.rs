@@ -10,8 +10,6 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 const MIB: usize = 1 << 20;
-/// Tensors in a batch.
-const GROUP: usize = 32;
 
 /// A file with these contents in the temporary folder, which goes when it is dropped.
 fn saved(contents: &[&[u8]]) -> Result<NamedTempFile> {
@@ -33,7 +31,7 @@ fn read(ferry: &Ferry, len: usize) -> Result<Job> {
     }))
 }
 
-/// A safetensors file of 128 matrices and 128 vectors, to new device buffers.
+/// A safetensors file of 128 matrices and 128 vectors, to their places in one new device buffer.
 fn weights(ferry: &Ferry) -> Result<Job> {
     let mut bytes = 0;
     let tensor = |number: usize| {
@@ -59,21 +57,13 @@ fn weights(ferry: &Ferry) -> Result<Job> {
                 serde_json::from_slice(&header).map_err(|error| Error::file(saved.path(), error))?;
             let mut ranges = Vec::from_iter(metadata.tensors().values().map(|tensor| tensor.data_offsets));
             ranges.sort_unstable();
-            let (mut loaded, data) =
-                (Vec::from_iter(ranges.iter().map(|_| None)), file.bytes().slice(0, 8 + header.len()..)?);
-            // One group is read while the next is allocated.
-            ferry.scope(|queue| {
-                ranges.chunks(GROUP).zip(loaded.chunks_mut(GROUP)).try_for_each(|(ranges, loaded)| {
-                    let mut batch = ferry.batch();
-                    for (&(start, end), tensor) in ranges.iter().zip(loaded) {
-                        batch
-                            .push(data.slice(0, start..end)?, tensor.insert(ferry.device(&[end - start])?))?;
-                    }
-                    queue.copy_batch(batch, options).map(drop)
-                })
+            parts.push(ferry.device(&[metadata.data_len()])?);
+            let (mut batch, data, all) =
+                (ferry.batch(), file.bytes().slice(0, 8 + header.len()..)?, parts[0].view_mut().shared());
+            ranges.iter().try_for_each(|&(start, end)| {
+                batch.push(data.slice(0, start..end)?, all.slice(0, start..end)?)
             })?;
-            parts.extend(loaded.into_iter().flatten());
-            Ok(options.route)
+            ferry.copy_batch(&batch, options)
         })
     }))
 }
