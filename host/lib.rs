@@ -81,6 +81,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/api.md")]
     struct Api;
+    #[doc = include_str!("../docs/jobs.md")]
+    struct Jobs;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../docs/load.md")]

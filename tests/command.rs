@@ -263,3 +263,52 @@ fn the_short_suite_prints_json() {
         report["cases"].as_array().is_some_and(|cases| cases.len() > 10) && report["info"]["is_gpu"] == false
     );
 }
+
+#[test]
+fn cases_and_shapes_convert_between_named_types() {
+    let case = |src: &str, dst: &str| {
+        format!(
+            "[[case]]\nname = 'c'\nshape = [3]\nsrc = {{ memory = 'pinned'{src} }}\ndst = {{ memory = 'device'{dst} }}"
+        )
+    };
+    let converted = checked(case(", dtype = 'UInt8'", ", dtype = 'bfloat16'"));
+    let mut source = [0; 3];
+    cuferry::harness::fill_pattern(&mut source, 0);
+    let halves = source.map(|byte| ((f32::from(byte).to_bits() >> 16) as u16).to_le_bytes());
+    let expected = crc32fast::hash(&[halves.as_flattened(), &[0xA5; 64]].concat());
+    assert_eq!(
+        (converted.status, &json(&converted)["cases"][0]["routes"][0]["crc32"]),
+        (0, &expected.into())
+    );
+
+    for (ran, status, message) in [
+        (checked(case(", dtype = 'f32'", ", dtype = 'u8'")), 1, "no conversion from f32 to u8"),
+        (checked(case(", dtype = 'i32'", "")), 2, "`i32` is not one of f64"),
+        (checked(case("", "")), 2, "missing field `elem`"),
+        (
+            with_file("", "explain --from pageable --to device --shape 9 --dtype f64 --to-dtype e4m3"),
+            0,
+            "from f64 to e4m3",
+        ),
+        (
+            with_file(
+                "",
+                "check --device cpu --from device --to pinned --shape 9,9 --slice ::2 --into-slice --to-dtype f16",
+            ),
+            0,
+            "right",
+        ),
+        (
+            with_file("", "check --from pinned --to device --shape 9 --dtype c64 --to-dtype f16"),
+            2,
+            "`c64` is not one of",
+        ),
+    ] {
+        assert!(
+            ran.status == status && (ran.out.clone() + &ran.err).contains(message),
+            "{}{}",
+            ran.out,
+            ran.err
+        );
+    }
+}

@@ -123,9 +123,10 @@ impl StagedCopy<'_> {
             let first_from = |at: usize| {
                 (at.saturating_sub(*start) * chunks.len()).div_ceil(leg.bytes()).min(chunks.len())
             };
-            // SAFETY: each chunk is in one part, which is this thread's, and the device is done with the slot.
-            (first_from(own.start)..first_from(own.end))
-                .try_for_each(|chunk| unsafe { self.copy(segment, chunks.get(chunk)) })?;
+            for chunk in first_from(own.start)..first_from(own.end) {
+                // SAFETY: each chunk is in one part, which is this thread's, and the device is done with the slot.
+                unsafe { self.copy(segment, chunks.get(chunk)) }?;
+            }
         }
         Ok(())
     }

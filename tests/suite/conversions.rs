@@ -91,7 +91,7 @@ fn check(ferry: &Ferry, [from, to]: [Dtype; 2], numbers: &[u64], factors: Option
             });
             let converted = factors.into_iter().fold(converted, |all, [scale, shift]| all.scale(scale).shift(shift));
             let dst = ferry.buffer_from(memory, converted)?;
-            ferry.to_vec(&dst)?.into_iter().map(u64::from).collect()
+            ferry.to_vec(&dst)?.into_iter().map(|bits| u128::from(bits) as u64).collect()
         });
         if is_flipped {
             found.reverse();

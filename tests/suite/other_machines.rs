@@ -59,7 +59,7 @@ fn a_very_long_batch_takes_several_driver_calls(ferry: &Ferry) -> Result<()> {
     let (mut batch, rows) = (ferry.batch(), by_batch.view_mut().shared());
     (0..PIECES).try_for_each(|row| batch.push(src.view().index(0, row)?, rows.index(0, row)?))?;
     ferry.copy_batch(&batch, Route::Dma)?;
-    ferry.copy_with(src.view().rows(&Vec::from_iter(0..PIECES as u32)), &mut by_list, Route::Dma)?;
+    ferry.copy_with(src.view().rows(Vec::from_iter(0..PIECES as u32)), &mut by_list, Route::Dma)?;
     assert!(ferry.to_vec(rows)? == src.as_slice()? && ferry.to_vec(&by_list)? == src.as_slice()?);
     Ok(())
 }

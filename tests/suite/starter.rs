@@ -11,6 +11,7 @@ crate::on_each_backend!(
     a_kernel_uses_strided_views_of_any_mapped_memory,
     writes_past_a_view_are_dropped,
     reads_past_a_view_find_nothing,
+    a_kernel_reads_its_lease_while_another_is_written,
     pageable_arguments_are_refused,
     arguments_of_the_wrong_rank_or_alignment_are_refused,
     copies_at_every_scope_move_exactly_their_bytes,
@@ -104,6 +105,24 @@ fn reads_past_a_view_find_nothing(ferry: &Ferry) -> Result<()> {
         unsafe { queue.launch(&kernel, Grid::new(5, 32), params) }
     })?;
     assert_eq!(ferry.to_vec(&dst)?, [[9, 10, NONE], [NONE; 3], [NONE; 3], [1, 2, NONE], [0; 3]].concat());
+    Ok(())
+}
+
+fn a_kernel_reads_its_lease_while_another_is_written(ferry: &Ferry) -> Result<()> {
+    let pool = cuferry::BlockPool::new(ferry.device_from(&[0u32, 1, 10, 11, 20, 21])?.reshape(&[3, 2])?)?;
+    let (mut ours, mut theirs) = (pool.lease(&[2u32, 0])?, pool.lease(&[1u32])?);
+    let (rows, mut dst) = (ferry.device_from(ours.blocks())?, ferry.pinned::<u32>(&[2, 2])?);
+    let (kernel, sevens) =
+        (kernel(ferry, "lookup", lookup::lookup), ferry.pinned_from(&[7, 7])?.reshape(&[1, 2])?);
+    ferry.scope(|queue| {
+        let table = *queue.pool_args(&mut ours)?[0];
+        let params =
+            lookup::Params { dst: queue.arg_mut(dst.view_mut())?, table, rows: queue.arg(rows.view())? };
+        // SAFETY: the kernel reads only the rows that the lease has.
+        unsafe { queue.launch(&kernel, Grid::new(2, 32), params) }?;
+        ferry.copy(&sevens, &mut theirs)
+    })?;
+    assert_eq!((dst.as_slice()?, &*ferry.to_vec(&theirs)?), (&[20, 21, 0, 1][..], &[7, 7][..]));
     Ok(())
 }
 

@@ -98,7 +98,8 @@ impl Ferry {
     /// if it is dropped.
     ///
     /// Copies of pageable memory do not wait either: CPU threads pack them when the stream gets there. A step
-    /// does wait for the stream if it needs both those threads and indices from the device, or if it asks
+    /// does wait for the stream if it reads a file, or needs both those threads and indices from the device,
+    /// or if it asks
     /// for [`Route::Resident`](crate::Route::Resident), or for the driver's own copy of pageable memory.
     ///
     /// ```

@@ -92,8 +92,8 @@ unsafe fn first_factors(scaling: Scaling) -> Factors<'static> {
     match scaling {
         Scaling::None => Factors::None,
         Scaling::Same(pair) => Factors::Same(pair),
-        // SAFETY: the offset is that of an entry of the caller's table.
         Scaling::Each(table, offset) => {
+            // SAFETY: the offset is that of an entry of the caller's table.
             Factors::Same(bytemuck::cast(unsafe { table.get(offset as usize / 8) }))
         }
     }
