@@ -39,6 +39,8 @@ mod route;
 pub use api::arguments::{Arguments, Parameters};
 pub use api::batch::Batch;
 pub use api::config::Config;
+#[cfg(feature = "dlpack")]
+pub use api::dlpack;
 pub use api::ferry::Ferry;
 #[cfg(feature = "cust")]
 pub use api::interop::cust::CustArg;

@@ -58,6 +58,15 @@ impl Group {
         }
     }
 
+    /// The same threads, numbered round from one of them.
+    #[inline(always)]
+    pub(crate) fn starting_at(self, first: usize) -> Self {
+        Self {
+            rank: if self.rank >= first { self.rank - first } else { self.rank + self.size - first },
+            ..self
+        }
+    }
+
     /// This group's number among the launch's groups of its kind.
     #[inline(always)]
     pub fn index(self) -> usize {

@@ -25,6 +25,7 @@ use crate::route::builder::Builder;
 use bytemuck::Pod;
 use cuferry_gpu::walk::MAX_BYTES;
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -84,6 +85,8 @@ pub struct Batch<'a> {
     other_uses: Vec<(Use, usize)>,
     /// For each piece that is not flat, the flat ones before it.
     flats_before: Vec<usize>,
+    /// How many pieces read each stack, by the address of its arrays, which those pieces hold.
+    stack_readers: BTreeMap<usize, usize>,
     /// Pieces pushed, the empty ones included.
     len: usize,
     borrows: PhantomData<*mut Shared<'a, u8>>,
@@ -141,7 +144,7 @@ impl<'a> Batch<'a> {
 
     /// # Safety
     /// Both operands are borrowed for `'a`.
-    unsafe fn push_operands(&mut self, operands @ [src, dst]: [&Operand; 2]) -> Result<()> {
+    pub(super) unsafe fn push_operands(&mut self, operands @ [src, dst]: [&Operand; 2]) -> Result<()> {
         let is_flat = src.is_view() && dst.is_view() && is_flat(&src.view.layout, &dst.view.layout);
         if is_flat && self.push_flat([Start::of(&src.view), Start::of(&dst.view)], src.view.layout.bytes()) {
             return Ok(());
@@ -162,8 +165,16 @@ impl<'a> Batch<'a> {
         self.len += 1;
         let Some(request) = request else { return Ok(()) };
         for (end, operand) in operands.into_iter().enumerate() {
-            operand.for_each_array(|array| self.other_uses.push((Use::new(array, end == 1), number)));
             operand.late_lists().for_each(|list| self.other_uses.push((Use::new(list, false), number)));
+            if let Some(stack) = operand.stack().filter(|_| end == 0) {
+                // Whichever piece writes to it conflicts with one of two that read it, so more need no uses.
+                let readers = self.stack_readers.entry(Arc::as_ptr(stack).addr()).or_default();
+                *readers += 1;
+                if *readers > 2 {
+                    continue;
+                }
+            }
+            operand.for_each_array(|array| self.other_uses.push((Use::new(array, end == 1), number)));
         }
         self.pieces.bytes = self.pieces.bytes.saturating_add(request.transfer.bytes());
         self.pieces.others.push(request);
@@ -281,6 +292,7 @@ impl Ferry {
             loans,
             other_uses,
             flats_before,
+            stack_readers: BTreeMap::new(),
             len: 0,
             borrows: PhantomData,
         }

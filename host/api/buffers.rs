@@ -36,9 +36,12 @@ impl Ferry {
             return Ok(Buffer::pooled(self.resources().zeroed(memory, layout.bytes())?, layout));
         }
         let elements = zeroed_vec(memory, layout.len())?;
-        let buffer =
-            if memory == Memory::Registered { self.register_vec(elements)? } else { elements.into() };
-        buffer.reshape(shape)
+        if memory == Memory::Pageable {
+            return Buffer::from(elements).reshape(shape);
+        }
+        // Huge pages are pinned several times as fast.
+        prefer_huge_pages(elements.as_ptr() as usize, layout.bytes());
+        self.register_vec(elements)?.reshape(shape)
     }
 
     /// A zeroed array in device memory.

@@ -112,9 +112,20 @@ impl Ferry {
         dst: impl Target<'a, T>,
         options: impl Into<Options>,
     ) -> Result<Explanation> {
-        let planner = Planner::new(self.profile(), options.into());
         // SAFETY: both are borrowed for the whole call.
-        let request = unsafe { self.describe([&src.operand(), &dst.operand()]) }?;
+        unsafe { self.explain_operands([&src.operand(), &dst.operand()], options.into()) }
+    }
+
+    /// # Safety
+    /// The operands' borrows last for the whole call.
+    pub(super) unsafe fn explain_operands(
+        &self,
+        operands: [&Operand; 2],
+        options: Options,
+    ) -> Result<Explanation> {
+        let planner = Planner::new(self.profile(), options);
+        // SAFETY: the caller's promise is the same.
+        let request = unsafe { self.describe(operands) }?;
         let now = request.as_ref().map(|request| self.plan_now(&mut { Plan::EMPTY }, &planner, request));
         let (planner, recalled) = now.unwrap_or(Ok((planner, None)))?;
         Explanation::new(

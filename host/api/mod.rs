@@ -7,6 +7,8 @@ pub mod calibration;
 pub mod choice;
 pub mod config;
 pub mod copy;
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 pub mod ferry;
 pub mod interop;
 pub mod launch;

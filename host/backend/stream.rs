@@ -75,6 +75,24 @@ pub trait Stream: Progress {
     /// or is another context's. The driver would take copies on either.
     fn check_usable(&self) -> Result<()>;
 
+    /// Whether work that is put here goes into a graph.
+    #[cfg(feature = "dlpack")]
+    fn is_capturing(&self) -> bool {
+        false
+    }
+
+    /// Has `kept` dropped on another thread once the graph that is being captured, and all made from it, are gone.
+    #[cfg(feature = "dlpack")]
+    fn give_to_graph(&self, _kept: Box<dyn Send>) -> Result<()> {
+        unreachable!("only a stream that is capturing is asked to")
+    }
+
+    /// Moves one of this stream's marks to its present end, if it can. That is quicker than making another.
+    #[cfg(feature = "dlpack")]
+    fn move_mark(&self, _mark: &dyn Mark) -> bool {
+        false
+    }
+
     /// The driver's handle, if there is a driver.
     fn raw(&self) -> Option<RawStream>;
 

@@ -72,6 +72,12 @@ pub enum Error {
     Leased { position: usize, block: usize },
     #[error("{what} needs memory, not a file; copy it first")]
     InFile { what: &'static str },
+    #[error("cannot use the array: {cause}")]
+    Tensor { cause: String },
+    #[error("{cause}")]
+    DataType { cause: String },
+    #[error("{cause}")]
+    Argument { cause: String },
     #[error("the route `{route}` cannot make this copy: {reason}")]
     Route { route: Route, reason: Refusal },
     #[error("{what} needs {needed} memory, not {found} memory")]
@@ -86,7 +92,7 @@ pub enum Error {
     NotGranted { verb: &'static str, address: usize, bytes: usize },
     #[error("the prepared transfer is in use by another queue")]
     Busy,
-    #[error("the prepared transfer needs CPU threads, so it cannot go on a raw stream or into a graph")]
+    #[error("the transfer needs CPU threads, so it cannot be left on a raw stream or go into a graph")]
     NeedsHost,
     #[error("cannot allocate {bytes} bytes of {memory} memory: {cause}")]
     OutOfMemory { memory: Memory, bytes: usize, cause: String },

@@ -21,6 +21,8 @@ use std::time::{Duration, Instant};
 pub struct Engine {
     pub learning: Learning,
     pub resident: Resident,
+    #[cfg(feature = "dlpack")]
+    pub departures: super::departures::Departures,
     rings: StagingRings,
     /// Dropped last, since the others use it.
     pub resources: Resources,
@@ -29,7 +31,14 @@ pub struct Engine {
 impl Engine {
     pub fn new(resources: Resources, learns: bool) -> Self {
         let (resident, rings) = Default::default();
-        Self { learning: Learning::new(learns), resident, rings, resources }
+        Self {
+            learning: Learning::new(learns),
+            #[cfg(feature = "dlpack")]
+            departures: Default::default(),
+            resident,
+            rings,
+            resources,
+        }
     }
 
     /// Frees everything that is only kept for reuse.

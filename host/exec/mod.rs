@@ -2,6 +2,8 @@
 
 pub mod blocking;
 pub mod cpu;
+#[cfg(feature = "dlpack")]
+pub mod departures;
 pub mod doorbell;
 pub mod engine;
 pub mod event;

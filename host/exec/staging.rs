@@ -187,7 +187,7 @@ impl StagedCopy<'_> {
             // SAFETY: the transfer's lists are checked and alive.
             Some(leg) => unsafe { dma::calls(&leg, &DmaShape::of(&leg, profile), &profile.tuning, submit) },
             // SAFETY: the transfers' lists are checked and alive.
-            None => unsafe { dma::joined_calls(legs, &profile.tuning, submit) },
+            None => unsafe { dma::runs_together(legs, &profile.tuning, submit) },
         }
         result
     }

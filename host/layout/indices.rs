@@ -167,6 +167,10 @@ pub unsafe fn check_picks(first: &Pick, second: Option<&Pick>, clashes: &[usize]
     unsafe {
         let Some(second) = second else { return check_one(first, clashes) };
         let [a, b] = [first, second].map(|pick| check_one(&Pick { distinct: false, ..*pick }, &[]));
+        let position =
+            |error: &Error| if let Error::IndexRange { position, .. } = error { *position } else { 0 };
+        let errors = [&a, &b].into_iter().filter_map(|checked| checked.as_ref().err());
+        errors.min_by_key(|error| position(error)).cloned().map_or(Ok(()), Err)?;
         let skips = a? | b?;
         if first.distinct {
             let rows = collect(first.list.len, |at| match (first.list.get(at), second.list.get(at)) {

@@ -28,6 +28,24 @@ fn is_partly_registered(transfer: &Transfer) -> bool {
     pageable.is_some_and(|host| !transfer.reads_a_file() && pinned_ranges::touches(&transfer.reach(host)))
 }
 
+/// Whether the addresses of one end's arrays meet the other's. A stack's own reach takes in all that lies between.
+fn any_arrays_meet(operands: [&Operand; 2]) -> bool {
+    if operands[End::Src].view.place.memory.is_host() != operands[End::Dst].view.place.memory.is_host() {
+        return false;
+    }
+    let (mut reaches, mut reached) = (Vec::new(), [0; 2]);
+    for end in End::BOTH {
+        operands[end].for_each_array(|array| {
+            reaches.push((array.place.address + array.layout.reach().start, array.layout.reach().len(), end))
+        });
+    }
+    reaches.sort_unstable_by_key(|reach| reach.0);
+    reaches.into_iter().any(|(start, len, end)| {
+        reached[end] = reached[end].max(start + len);
+        start < reached[end.other()]
+    })
+}
+
 /// Checks one end's indices if the host can read them, and notes what that shows in its picks.
 ///
 /// # Safety
@@ -76,6 +94,7 @@ unsafe fn describe_rich(
         return Err(Error::StackOverlap { first, second });
     }
     transfer.picks = picks;
+    let may_overlap = may_overlap && (src.stack().or(dst.stack()).is_none() || any_arrays_meet(operands));
     let mut request = Request { holds, ..Request::new(transfer, &dst.view.layout, may_overlap)? };
     // SAFETY: the caller's borrows are in force.
     unsafe { check_all_indices(operands, &mut request.transfer.picks, &request.clashes) }?;
@@ -118,7 +137,7 @@ pub unsafe fn describe(operands: [&Operand; 2], context: ContextId) -> Result<Op
     };
     if let Some(Request { transfer, partly_registered, .. }) = &mut request {
         *partly_registered = is_partly_registered(transfer);
-        if let Some(file) = src.place.file {
+        if let Some(file) = src.place.file.filter(|_| !src.layout.is_empty()) {
             // SAFETY: the view borrows the file.
             unsafe { OpenFile::at(file) }.check_length(transfer.reach(End::Src).end)?;
         }

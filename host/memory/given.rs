@@ -186,7 +186,7 @@ impl Operand {
     /// The lists that are read when the copy runs. The others cannot change, and a prepared transfer keeps copies.
     pub(crate) fn late_lists(&self) -> impl Iterator<Item = &UntypedView> {
         let are_late = !self.lists().all(GivenList::is_fixed);
-        self.lists().filter(move |_| are_late).map(|list| &list.view)
+        self.lists().filter(move |list| are_late && list.owner.is_none()).map(|list| &list.view)
     }
 
     /// What must outlive a copy that uses it.
@@ -214,6 +214,7 @@ impl Operand {
         let (layout, table) = (self.layout()?, &self.view.layout);
         let mut stack =
             self.extras.as_ref().and_then(|extras| extras.stack.as_ref()).map(|(all, axis)| (all, *axis));
+        stack.iter().try_for_each(|(members, _)| members.check_process())?;
         if let Some(picked @ &Picked { skips, shares_table, .. }) = self.picked() {
             let checked = picked.lists().all(GivenList::is_fixed);
             for ((given, role), axis) in picked.lists().zip([Role::Index, Role::Second]).zip(picked.axis..) {

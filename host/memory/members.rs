@@ -32,8 +32,7 @@ pub struct Members {
 }
 
 /// Refuses array number `array` unless it is laid out like the first.
-fn check_alike(first: &UntypedView, view: &UntypedView, array: usize) -> Result<()> {
-    let [expected, found] = [first, view].map(|view| &view.layout);
+pub fn check_layouts_alike([expected, found]: [&Layout; 2], array: usize) -> Result<()> {
     if expected.shape() != found.shape() {
         return Err(Error::StackShape {
             array,
@@ -45,6 +44,12 @@ fn check_alike(first: &UntypedView, view: &UntypedView, array: usize) -> Result<
         let [expected, found] = [expected, found].map(|layout| layout.strides().to_vec());
         return Err(Error::StackStrides { array, expected, found });
     }
+    Ok(())
+}
+
+/// The same, and unless it is where the first is.
+fn check_alike(first: &UntypedView, view: &UntypedView, array: usize) -> Result<()> {
+    check_layouts_alike([&first.layout, &view.layout], array)?;
     let [expected, found] = [first.place, view.place];
     let is_foreign = found.memory == Memory::Device && found.context != expected.context;
     if expected.memory.is_host() != found.memory.is_host() || expected.file != found.file {
@@ -113,6 +118,12 @@ impl Members {
         let claims = starts.zip(0..).map(|(start, array)| Claim::new(start..start + bytes, true, array));
         let [a, b] = find_conflict(claims, &Alike(self, self.layout.rising_axes().collect()))?;
         Some([a.min(b) as usize, a.max(b) as usize])
+    }
+
+    /// Refuses pinned arrays in a child process, also where the stack counts as pageable.
+    pub fn check_process(&self) -> Result<()> {
+        let mut unmapped = self.each.iter().take_while(|_| self.place.memory == Memory::Pageable);
+        unmapped.try_for_each(|member| member.0.check_process())
     }
 
     pub fn len(&self) -> usize {

@@ -1,12 +1,11 @@
 //! Plans many copies together: as one launch, or as the driver's copies.
 
+use super::batch_launch::BatchLaunch;
 use super::cost;
 use super::dma::DmaShape;
 use super::kernel::{self, Access};
 use super::leg::Plan;
 use super::lessons::{Kind, Means, Slowdowns};
-use super::lookups::Reports;
-use super::options::Options;
 use super::planner::Planner;
 use super::profile::Profile;
 use super::staged_pieces::StagedPieces;
@@ -16,10 +15,8 @@ use crate::layout::chunks::Chunks;
 use crate::layout::request::Request;
 use crate::layout::side::Side;
 use crate::layout::transfer::Transfer;
-use cuferry_gpu::arch::{Grid, WARP};
-use cuferry_gpu::kernels::batch::{Flat, TASK};
-use cuferry_gpu::kernels::strided::FullWalk;
-use cuferry_gpu::walk::{ITEMS_PER_THREAD, Lead, MAX_BYTES};
+use cuferry_gpu::kernels::batch::Flat;
+use cuferry_gpu::walk::{Lead, MAX_BYTES};
 use std::borrow::Cow;
 
 /// A strided piece of up to this many runs joins the others as that many flat pieces, which is less work.
@@ -104,53 +101,6 @@ fn can_join(Request { transfer, overlaps, .. }: &Request) -> bool {
         && transfer.conversion.is_none()
         && transfer.touches(Memory::Device)
         && !transfer.touches(Memory::Pageable)
-}
-
-/// One launch of the batch kernel.
-pub struct BatchLaunch<'a> {
-    pub flats: Cow<'a, [Flat]>,
-    /// The pieces that become walks, once the device can read their lists.
-    pub strided: Vec<Transfer>,
-    /// The bytes by which the grid is confined.
-    pub link_bytes: usize,
-    options: Options,
-}
-
-/// The batch kernel's tables beside the flat pieces, and its grid.
-pub struct BatchTables {
-    /// Each piece's first task: the flat pieces', then the walks'.
-    pub firsts: Vec<usize>,
-    pub walks: Vec<FullWalk>,
-    pub tasks: usize,
-    pub grid: Grid,
-}
-
-impl BatchLaunch<'_> {
-    pub fn tables(&self, profile: &Profile) -> BatchTables {
-        let walks = Vec::from_iter(self.strided.iter().map(|piece| kernel::walk(piece, &Reports::default())));
-        let mut tasks = 0;
-        let first_task = |items: u32| {
-            let first = tasks;
-            tasks += items.div_ceil(TASK) as usize;
-            first
-        };
-        let firsts = self
-            .flats
-            .iter()
-            .map(Flat::items)
-            .chain(walks.iter().map(FullWalk::items))
-            .map(first_task)
-            .collect();
-        let width = walks.iter().map(FullWalk::width).filter(|&width| width != 0).fold(8, usize::min);
-        let limit = kernel::block_limit(self.link_bytes, width, &self.options, &profile.tuning);
-        // A warp for each task.
-        BatchTables {
-            grid: kernel::grid(tasks * WARP as usize * ITEMS_PER_THREAD, limit, profile),
-            firsts,
-            walks,
-            tasks,
-        }
-    }
 }
 
 /// How the pieces that go together are made.

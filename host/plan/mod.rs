@@ -1,6 +1,7 @@
 //! Decides how to make a copy, and what that will cost, from a device's profile. Pure arithmetic.
 
 pub mod batch;
+pub mod batch_launch;
 pub mod cost;
 pub mod dma;
 pub mod explain;

@@ -17,12 +17,13 @@ pub struct StagedPieces {
 }
 
 /// A piece in the order in which it would be staged with others, and the driver's calls for its device side. The
-/// threads do all its rearranging and converting, so that those are few and long.
+/// threads do all its rearranging and converting, so that those are few and long. But a file is read in
+/// its own order.
 fn as_staged(Request { transfer, .. }: &Request, host: End, planner: &Planner) -> Option<(Transfer, usize)> {
     let is_pageable = transfer.host_end() == Some(host) && transfer.touches(Memory::Pageable);
     let mut transfer = (is_pageable && !transfer.has_unchecked_picks()).then(|| transfer.clone())?;
     transfer.convert_at(host);
-    transfer.simplify(host.other());
+    transfer.simplify(if transfer.reads_a_file() { host } else { host.other() });
     let link = transfer.leg(host.other(), Side::temporary(Memory::Pinned));
     (link.axes.is_empty() || link.run_bytes() >= planner.profile.tuning.long_run_bytes)
         .then(|| (transfer, link.runs()))

@@ -33,8 +33,8 @@ impl<'a> WholeTable<'a> {
         if pick.stride != run as isize || run > LONGEST_RUN || lines == 0 || line == 0 {
             return None;
         }
-        // Parts are no shorter than 128 bytes, so the shortest may have more lines.
-        let most = (lines * count * run).max(128);
+        // A part's length is rounded down to 128 runs, which may not cut a line.
+        let most = (lines * count * run).next_multiple_of(128 * run);
         let (parts, temporary_bytes) = (Chunks::new(transfer, most), most / (count * run) * line);
         (2 * parts.len() <= MOST_CALLS).then_some(Self { parts, temporary_bytes })
     }

@@ -9,9 +9,11 @@ use crate::backend::op::{Dma, Op};
 use crate::base::error::Result;
 use crate::base::terms::Memory;
 use crate::layout::transfer::Transfer;
-use crate::plan::batch::{BatchLaunch, BatchPlan, BatchTables, Together};
+use crate::plan::batch::{BatchPlan, Together};
+use crate::plan::batch_launch::{BatchLaunch, BatchTables};
 use crate::plan::staged_pieces::StagedPieces;
 use cuferry_gpu::kernels::batch::{Flat, Params};
+use cuferry_gpu::kernels::few;
 use cuferry_gpu::walk::Lead;
 use std::sync::Arc;
 
@@ -68,8 +70,13 @@ unsafe fn place_lists(builder: &mut Builder, pieces: &mut [Transfer], reader: Re
     Ok(())
 }
 
-/// Uploads the kernel's tables, and launches it.
+/// Uploads any tables that the kernel needs, and launches it.
 fn one_launch(builder: &mut Builder, launch: &BatchLaunch, micros: f64) -> Result<()> {
+    if let Some((params, grid)) = launch.as_few(builder.profile) {
+        let bell = builder.last_bell(grid, micros);
+        builder.push(builder.kernels.few.launch(grid, few::Params { bell, ..params }));
+        return Ok(());
+    }
     let (flats, BatchTables { firsts, walks, tasks, grid }) = (&launch.flats, launch.tables(builder.profile));
     let at_flats = size_of_val(&firsts[..]);
     let at_walks = at_flats + size_of_val(&flats[..]);

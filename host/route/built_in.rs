@@ -4,7 +4,7 @@ use crate::backend::device::{Backend, Compile, include_ptx};
 use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
-use cuferry_gpu::kernels::{batch, elements, resident, scatter, sort, strided, tiles};
+use cuferry_gpu::kernels::{batch, elements, few, resident, scatter, sort, strided, tiles};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -38,6 +38,7 @@ pub struct BuiltIn {
     pub apart: EntryPoint<scatter::Params>,
     pub tiles: EntryPoint<tiles::Params>,
     pub batch: EntryPoint<batch::Params>,
+    pub few: EntryPoint<few::Params>,
     pub resident: EntryPoint<resident::Params>,
 }
 
@@ -59,6 +60,7 @@ impl BuiltIn {
             apart: EntryPoint::find(&code, "cuferry_apart", scatter::apart)?,
             tiles: EntryPoint::of(tiles),
             batch: EntryPoint::find(&code, "cuferry_batch", batch::batch)?,
+            few: EntryPoint::find(&code, "cuferry_few", few::few)?,
             resident: EntryPoint::find(&code, "cuferry_resident", resident::serve)?,
         })
     }

@@ -79,30 +79,25 @@ pub fn copy_list(list: &List, room: Side, profile: &Profile, push: impl FnMut(Op
     List { host, device, step, ..*list }
 }
 
-/// Gives `push` the calls that make every run of some transfers between pinned and device memory. Runs that continue
-/// each other share a call.
+/// Gives `push` the calls that make every run of some transfers between pinned and device memory. Runs that touch
+/// stay apart, since one copy may not span two allocations.
 ///
 /// # Safety
 /// The transfers' lists are checked and alive.
-pub unsafe fn joined_calls(
+pub unsafe fn runs_together(
     transfers: impl Iterator<Item = Transfer>,
     tuning: &Tuning,
-    mut push: impl FnMut(Op),
+    push: impl FnMut(Op),
 ) {
-    let (mut copies, mut shift) = (Vec::<Dma>::new(), [0; 2]);
+    let (mut copies, mut shift) = (Vec::new(), [0; 2]);
     for transfer in transfers {
         shift = transfer.sides.each_ref().map(|side| side.shift);
         // SAFETY: the caller's lists are checked and alive.
-        for address in (0..transfer.runs()).filter_map(|run| unsafe { transfer.addresses(run, |_| true) }) {
-            let copy = Dma { address, ..flat(&transfer) };
-            match copies.last_mut().filter(|last| last.address.map(|start| start + last.width) == address) {
-                Some(last) => *last = Dma::flat(last.address, last.on_host, last.width + copy.width),
-                None => copies.push(copy),
-            }
-        }
+        let starts = (0..transfer.runs()).filter_map(|run| unsafe { transfer.addresses(run, |_| true) });
+        copies.extend(starts.map(|address| Dma { address, ..flat(&transfer) }));
     }
     if copies.len() <= tuning.most_single_calls {
-        return copies.into_iter().for_each(|copy| push(Op::Copy(copy)));
+        return copies.into_iter().map(Op::Copy).for_each(push);
     }
     let on_device =
         |copy: Dma| Dma { address: End::BOTH.map(|end| copy.address[end].wrapping_add(shift[end])), ..copy };

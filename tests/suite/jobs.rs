@@ -10,6 +10,8 @@ crate::on_each_backend!(
     a_stack_of_65536_arrays_is_one_launch,
     a_stack_may_mix_kinds_of_host_memory,
     a_queue_checks_the_loan_of_every_array,
+    stacks_that_lie_among_each_other_do_not_overlap,
+    a_batch_fills_neighbouring_allocations,
     bad_pairs_are_refused,
     negative_indices_are_errors_unless_skipped,
     a_queue_owns_lists_that_are_made_after_it_began,
@@ -92,6 +94,33 @@ fn a_queue_checks_the_loan_of_every_array(ferry: &Ferry) -> Result<()> {
         assert!(matches!(queue.copy_batch(batch, Route::Auto), Err(Error::NotLent { .. })));
         Ok(())
     })
+}
+
+fn stacks_that_lie_among_each_other_do_not_overlap(ferry: &Ferry) -> Result<()> {
+    let mut rows = ferry.device_from(&pattern(500))?.reshape(&[5, 100])?;
+    let all = rows.view_mut().shared();
+    let stack = |numbers: [usize; 2]| Stack::new(numbers.map(|row| all.index(0, row).unwrap()));
+    assert_eq!(ferry.explain(stack([0, 3])?, stack([4, 1])?, Route::Kernel)?.legs.len(), 1);
+    assert_eq!(ferry.explain(stack([0, 3])?, stack([3, 1])?, Route::Kernel)?.legs.len(), 2);
+    // The last piece writes what the others read.
+    let (mut outs, mut batch, read) = (ferry.device::<u8>(&[3, 2, 100])?, ferry.batch(), stack([0, 3])?);
+    let outs = outs.view_mut().shared();
+    (0..3).try_for_each(|piece| batch.push(read.clone(), outs.index(0, piece)?))?;
+    batch.push(read, stack([3, 1])?)?;
+    assert!(matches!(ferry.copy_batch(&batch, Route::Auto), Err(Error::BatchOverlap { writer: 3, .. })));
+    Ok(())
+}
+
+fn a_batch_fills_neighbouring_allocations(ferry: &Ferry) -> Result<()> {
+    let (values, mut parts) =
+        (pattern(12 << 16), (0..12).map(|_| ferry.device::<u8>(&[1 << 16])).collect::<Result<Vec<_>>>()?);
+    parts.sort_by_key(|part| part.view().as_ptr());
+    let mut batch = ferry.batch();
+    values.chunks(1 << 16).zip(&mut parts).try_for_each(|(values, part)| batch.push(values, part))?;
+    ferry.copy_batch(&batch, Route::Staged)?;
+    drop(batch);
+    assert!(ferry.to_vec(Stack::new(parts.iter().map(|part| part.view()))?)? == values);
+    Ok(())
 }
 
 fn bad_pairs_are_refused(ferry: &Ferry) -> Result<()> {
@@ -341,5 +370,10 @@ fn only_the_needed_parts_of_a_file_are_read() -> Result<()> {
     ferry.device_from(matrix.slice(1, 2048..4096)?)?;
     ferry.device_from::<f32>(convert(matrix.slice(1, ..512)?.rows(&[400u32, 3, 77])))?;
     assert!((2 * MIB..2 * MIB + 8192).contains(&(read_so_far() - before)));
+    let (transposed, before) = (file.view::<f32>(0, &[1024, 1024])?.permute(&[1, 0])?, read_so_far());
+    let (mut outs, mut batch) = ([ferry.device(&[1024, 1024])?, ferry.device(&[1024, 1024])?], ferry.batch());
+    outs.iter_mut().try_for_each(|out| batch.push(transposed, out))?;
+    ferry.copy_batch(&batch, Route::Auto).and(ferry.to_vec(transposed))?;
+    assert!((12 * MIB..13 * MIB).contains(&(read_so_far() - before)));
     Ok(())
 }

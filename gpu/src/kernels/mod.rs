@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod elements;
+pub mod few;
 pub mod lab;
 pub mod resident;
 pub mod scatter;
@@ -39,6 +40,7 @@ export! {
     cuferry_apart(scatter::Params) = scatter::apart;
     cuferry_tiles(tiles::Params) = tiles::tiles;
     cuferry_batch(batch::Params) = batch::batch;
+    cuferry_few(few::Params) = few::few;
     cuferry_resident(resident::Params) = resident::serve;
 }
 

@@ -62,6 +62,7 @@ macro_rules! calls {
                 /// # Safety
                 /// The arguments meet the driver's contract for this call.
                 #[allow(clippy::too_many_arguments)]
+                #[cfg_attr(not(feature = "dlpack"), allow(dead_code, reason = "the calls for graphs need that feature"))]
                 pub(super) unsafe fn $new_name(&self, $($new_arg: $new_ty),*) -> Result<()> {
                     // SAFETY: the library is never unloaded, and the caller meets the call's contract.
                     let status = self.$new_name.map_or(NOT_SUPPORTED, |call| unsafe { call($($new_arg),*) });
@@ -136,6 +137,15 @@ calls! {
         trim_pool = cuMemPoolTrimTo(pool: PoolHandle, keep: usize);
         allocate_in_pool = cuMemAllocFromPoolAsync(address: &mut usize, bytes: usize, pool: PoolHandle, stream: StreamHandle);
         free_in_pool = cuMemFreeAsync(address: usize, stream: StreamHandle);
+        // From 11.3 on.
+        capture_info = cuStreamGetCaptureInfo_v2(
+            stream: StreamHandle, status: &mut u32, id: *mut usize, graph: &mut usize, nodes: *mut usize, node_count: *mut usize
+        );
+        create_user_object = cuUserObjectCreate(
+            object: &mut usize, data: *mut c_void, destroy: unsafe extern "C" fn(*mut c_void), references: u32, flags: u32
+        );
+        release_user_object = cuUserObjectRelease(object: usize, references: u32);
+        give_to_graph = cuGraphRetainUserObject(graph: usize, object: usize, references: u32, flags: u32);
         // From 11.7 on.
         memory_operations = cuStreamBatchMemOp_v2(stream: StreamHandle, count: u32, operations: &MemoryOperation, flags: u32);
         // From 11.8 on.

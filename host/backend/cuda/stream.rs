@@ -66,7 +66,7 @@ impl CudaStream {
     }
 
     /// Whether work put here would go into a graph. The default stream counts while a blocking one captures.
-    fn is_capturing(&self, driver: &Libcuda) -> Result<bool> {
+    fn captures(&self, driver: &Libcuda) -> Result<bool> {
         let mut status = NOT_CAPTURING;
         // SAFETY: the handle is valid, and the call only writes `status`.
         match unsafe { driver.capture_status(self.handle, &mut status) } {
@@ -100,7 +100,7 @@ impl CudaStream {
     /// As [`Stream::submit`], and the context is current.
     unsafe fn copies(&self, driver: &Libcuda, batch: &DmaBatch) -> Result<()> {
         // The batch call refuses the default stream, and under capture it leaves the graph without the copy.
-        let refused = !self.owned && (self.is_default() || self.is_capturing(driver)?);
+        let refused = !self.owned && (self.is_default() || self.captures(driver)?);
         if refused || driver.copy_batch.is_none() {
             // SAFETY: the caller keeps every range valid until its copy has run.
             return batch
@@ -226,7 +226,7 @@ impl Stream for CudaStream {
     fn check_usable(&self) -> Result<()> {
         let refuse = |cause| Err(Error::Stream { handle: self.handle.0, cause });
         self.context.enter(|driver| {
-            if self.is_capturing(driver)? {
+            if self.captures(driver)? {
                 return refuse("work on it would go into the graph that is being captured");
             }
             let mut owner = ContextHandle::default();
@@ -234,6 +234,43 @@ impl Stream for CudaStream {
             unsafe { driver.stream_context(self.handle, &mut owner) }?;
             if owner == self.context.handle { Ok(()) } else { refuse("it belongs to another context") }
         })
+    }
+
+    #[cfg(feature = "dlpack")]
+    fn is_capturing(&self) -> bool {
+        self.context.enter(|driver| self.captures(driver)) == Ok(true)
+    }
+
+    #[cfg(feature = "dlpack")]
+    fn give_to_graph(&self, kept: Box<dyn Send>) -> Result<()> {
+        /// The driver calls this once, on a thread that may not call it back.
+        unsafe extern "C" fn release(kept: *mut c_void) {
+            // SAFETY: it is the box from below.
+            let kept = unsafe { Box::from_raw(kept.cast::<Box<dyn Send>>()) };
+            crate::base::threads::errands::DESTRUCTORS.run(|| drop(kept));
+        }
+        const DESTRUCTOR_IS_NOT_WAITED_FOR: u32 = 1;
+        const MOVE_THE_REFERENCES: u32 = 1;
+        let (mut status, mut graph, mut object, null) = (NOT_CAPTURING, 0, 0, std::ptr::null_mut());
+        // SAFETY: the calls write only their results. Once the object exists it owns the box, and the graph takes over
+        // its one reference.
+        self.context.enter(|driver| unsafe {
+            driver.capture_info(self.handle, &mut status, null, &mut graph, null, null)?;
+            let kept = Box::into_raw(Box::new(kept));
+            driver
+                .create_user_object(&mut object, kept.cast(), release, 1, DESTRUCTOR_IS_NOT_WAITED_FOR)
+                .inspect_err(|_| release(kept.cast()))?;
+            driver
+                .give_to_graph(graph, object, 1, MOVE_THE_REFERENCES)
+                .inspect_err(|_| drop(driver.release_user_object(object, 1)))
+        })
+    }
+
+    #[cfg(feature = "dlpack")]
+    fn move_mark(&self, mark: &dyn Mark) -> bool {
+        let Some(event) = (mark as &dyn Any).downcast_ref::<CudaEvent>() else { return false };
+        // SAFETY: both handles are valid.
+        self.context.enter(|driver| unsafe { driver.record_event(event.handle, self.handle) }).is_ok()
     }
 
     fn raw(&self) -> Option<RawStream> {

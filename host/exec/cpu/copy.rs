@@ -7,6 +7,7 @@ use crate::layout::chunks::Chunks;
 use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use crate::plan::tuning::Tuning;
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 /// Copies on all threads. Only reading a file can fail.
@@ -14,7 +15,12 @@ use std::sync::OnceLock;
 /// # Safety
 /// Both sides are valid host memory that nobody else uses meanwhile, and the lists are checked and alive.
 pub unsafe fn on_all_threads(crew: &Crew, transfer: &Transfer, tuning: &Tuning) -> Result<()> {
-    let (chunks, mut failure) = (Chunks::new(transfer, tuning.cpu_chunk_bytes), OnceLock::new());
+    let mut transfer = Cow::Borrowed(transfer);
+    if transfer.reads_a_file() {
+        // In any other order, each chunk would read much of the file.
+        transfer.to_mut().simplify(End::Src);
+    }
+    let (chunks, mut failure) = (Chunks::new(&transfer, tuning.cpu_chunk_bytes), OnceLock::new());
     let streaming = transfer.bytes_at(End::Dst) >= tuning.streaming_bytes;
     crew.for_each(chunks.len(), |number| {
         // SAFETY: each chunk is part of the caller's transfer, and no two write the same byte.

@@ -1,0 +1,149 @@
+//! Takes other libraries' arrays by DLPack, and finds their current streams.
+//!
+//! A type with DLPack's C interface takes a fraction of a microsecond. `cuferry._libraries` handles the rest.
+
+use crate::errors::OrRaise;
+use cuferry::dlpack::{Tensor, data_type_named};
+use dlpark::ffi::{DLDataTypeCode, DLDeviceType, DLPACK_MAJOR_VERSION, DLPackExchangeAPI, DLTensor};
+use dlpark::python::{ImportedDlpack, from_dlpack};
+use dlpark::{DlpackFlags, Managed};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyCapsule, PyDict};
+use pyo3::{Borrowed, intern};
+
+/// What is known of one type of array. The class lives as long as the process.
+#[pyclass(frozen)]
+pub struct Library {
+    /// The address of its `DLPackExchangeAPI`, or 0.
+    exchange: usize,
+    /// Its name in `cuferry._libraries`.
+    name: String,
+}
+
+/// An array that has been taken, with what keeps its memory alive.
+pub struct Imported {
+    pub tensor: Tensor,
+    pub managed: ImportedDlpack,
+    pub library: Py<Library>,
+    pub is_read_only: bool,
+}
+
+pub fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    Ok(MODULE.get_or_try_init(py, || py.import("cuferry._libraries").map(Bound::unbind))?.bind(py).clone())
+}
+
+fn raised(py: Python<'_>) -> PyErr {
+    PyErr::take(py)
+        .unwrap_or_else(|| PyRuntimeError::new_err("the array's library has failed, and gives no reason"))
+}
+
+impl Library {
+    fn of<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        let (py, class) = (array.py(), array.get_type());
+        let known = KNOWN.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+        if let Some(library) = known.get_item(&class)? {
+            return Ok(library.cast_into()?);
+        }
+        let name: String = helpers(py)?.call_method1("library_of", (&class,))?.extract()?;
+        let capsule =
+            class.getattr_opt("__dlpack_c_exchange_api__")?.and_then(|it| it.cast_into::<PyCapsule>().ok());
+        let table = capsule.and_then(|capsule| capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok());
+        // SAFETY: a capsule of that name holds a table that starts with its version, and lives as long as the process.
+        let is_known = |table: &usize| unsafe { (*table as *const u32).read() } == DLPACK_MAJOR_VERSION;
+        let exchange = table
+            .map(|table| table.as_ptr() as usize)
+            .filter(is_known)
+            .filter(|_| name != "jax")
+            .unwrap_or(0);
+        let library = Bound::new(py, Self { exchange, name })?;
+        known.set_item(class, &library).map(|()| library)
+    }
+
+    fn exchange(&self) -> Option<&'static DLPackExchangeAPI> {
+        // SAFETY: `of` has found a table of this version there, or has left it null.
+        unsafe { (self.exchange as *const DLPackExchangeAPI).as_ref() }
+    }
+
+    /// The stream on which it now puts its work for a GPU.
+    pub fn current_stream(&self, py: Python<'_>, gpu: u32) -> PyResult<usize> {
+        let Some(ask) = self.exchange().and_then(|table| table.current_work_stream) else {
+            return helpers(py)?.call_method1(intern!(py, "current_stream"), (&self.name, gpu))?.extract();
+        };
+        let mut stream = std::ptr::null_mut();
+        // SAFETY: the call only writes `stream`.
+        let status = unsafe { ask(DLDeviceType::CUDA, gpu as i32, &mut stream) };
+        if status == 0 { Ok(stream as usize) } else { Err(raised(py)) }
+    }
+}
+
+fn described(managed: &ImportedDlpack) -> &DLTensor {
+    // SAFETY: the array's library keeps the description valid for as long as it is held.
+    unsafe {
+        match managed {
+            ImportedDlpack::Legacy(managed) => managed.tensor(),
+            ImportedDlpack::Versioned(managed) => managed.tensor(),
+        }
+    }
+}
+
+/// PyTorch exports such views as if they were plain.
+fn refuse_lazy_signs(array: &Bound<'_, PyAny>, described: &DLTensor) -> PyResult<()> {
+    let py = array.py();
+    if described.dtype.code == DLDataTypeCode::COMPLEX
+        && array.call_method0(intern!(py, "is_conj"))?.is_truthy()?
+    {
+        return Err(PyValueError::new_err("the tensor is a conjugated view; call resolve_conj() first"));
+    }
+    if array.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+        return Err(PyValueError::new_err("the tensor is a negated view; call resolve_neg() first"));
+    }
+    Ok(())
+}
+
+pub fn import(array: &Bound<'_, PyAny>) -> PyResult<Imported> {
+    let (py, library) = (array.py(), Library::of(array)?);
+    let (name, mut dtype) = (&library.get().name, None);
+    let managed =
+        match library.get().exchange().and_then(|table| table.managed_tensor_from_py_object_no_sync) {
+            Some(export) => {
+                let mut managed = std::ptr::null_mut();
+                // SAFETY: the function is for arrays of this type, and hands over what it writes to `managed`.
+                let exported = unsafe {
+                    (export(array.as_ptr().cast(), &mut managed) == 0).then(|| Managed::from_raw(managed))
+                };
+                let cause = |cause: &dyn ToString| {
+                    PyTypeError::new_err(format!(
+                        "the array cannot be exported: {}",
+                        cause.to_string().lines().next().unwrap_or("")
+                    ))
+                };
+                ImportedDlpack::Versioned(
+                    exported.ok_or_else(|| cause(&raised(py)))?.map_err(|error| cause(&error))?,
+                )
+            }
+            None => {
+                let capsule: Bound<'_, PyAny>;
+                (capsule, dtype) = helpers(py)?
+                    .call_method1(intern!(py, "export"), (array, name))?
+                    .extract::<(_, Option<String>)>()?;
+                from_dlpack(Borrowed::from(&capsule), None, None)?
+            }
+        };
+    if name == "torch" {
+        refuse_lazy_signs(array, described(&managed))?;
+    }
+    // SAFETY: the array's library provides the shape and the strides.
+    let mut tensor = unsafe { Tensor::new(described(&managed)) }.or_raise()?;
+    if let Some(dtype) = dtype {
+        let known = data_type_named(&dtype)
+            .ok_or_else(|| PyTypeError::new_err(format!("cannot copy arrays of {dtype}")))?;
+        tensor = tensor.viewed_as(known).or_raise()?;
+    }
+    let is_read_only =
+        name == "jax" || managed.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED);
+    Ok(Imported { tensor, managed, is_read_only, library: library.unbind() })
+}

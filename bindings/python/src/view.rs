@@ -1,0 +1,105 @@
+//! Lazy views: an array, a stack of arrays, or some positions of either.
+
+use crate::errors::OrRaise;
+use crate::import::{Imported, Library, helpers, import};
+use cuferry::dlpack::{Span, Tensor, data_type_name};
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// Some elements of one or many arrays. `cuferry.view` makes one, and indexing it makes another; nothing moves.
+///
+/// It keeps its arrays alive. Index arrays are read by each copy that uses it.
+#[pyclass(frozen, module = "cuferry")]
+#[derive(Clone)]
+pub struct View {
+    pub tensor: Tensor,
+    /// What keeps its memory and its index lists' alive.
+    pub holds: SmallVec<[Arc<dyn Send + Sync>; 1]>,
+    /// The libraries of those of its arrays and lists that are on a GPU.
+    pub libraries: SmallVec<[Arc<Py<Library>>; 1]>,
+    pub is_read_only: bool,
+}
+
+impl From<Imported> for View {
+    fn from(Imported { tensor, managed, library, is_read_only }: Imported) -> Self {
+        let libraries = tensor.device().map(|_| Arc::new(library)).into_iter().collect();
+        Self { tensor, holds: [Arc::new(managed) as _].into(), libraries, is_read_only }
+    }
+}
+
+impl View {
+    /// A view that keeps its own file open.
+    pub fn in_file(tensor: Tensor) -> Self {
+        Self { tensor, holds: SmallVec::new(), libraries: SmallVec::new(), is_read_only: true }
+    }
+
+    fn single(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        array.cast::<Self>().map_or_else(|_| import(array).map(Self::from), |view| Ok(view.get().clone()))
+    }
+
+    /// Also keeps what `other` keeps, and its order with that one's streams.
+    fn join(&mut self, other: &Self) {
+        self.holds.extend(other.holds.iter().cloned());
+        for library in &other.libraries {
+            if !self.libraries.iter().any(|known| known.is(&**library)) {
+                self.libraries.push(library.clone());
+            }
+        }
+    }
+}
+
+#[pymethods]
+impl View {
+    /// A view of an array, or of the stack of a list or tuple of arrays.
+    #[new]
+    pub fn new(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if !array.is_instance_of::<PyList>() && !array.is_instance_of::<PyTuple>() {
+            return Self::single(array);
+        }
+        let arrays = array.try_iter()?.map(|array| Self::single(&array?)).collect::<PyResult<Vec<_>>>()?;
+        let mut stack = Self::in_file(Tensor::stack(arrays.iter().map(|view| &view.tensor)).or_raise()?);
+        arrays.iter().for_each(|array| stack.join(array));
+        // One hold for all, so that a copy does not take as many.
+        let holds = [Arc::new(std::mem::take(&mut stack.holds)) as _].into();
+        Ok(Self { holds, is_read_only: arrays.iter().any(|array| array.is_read_only), ..stack })
+    }
+
+    /// The shape of what a copy moves.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.tensor.shape())
+    }
+
+    /// The name of the elements' type, such as `"bfloat16"`.
+    #[getter]
+    fn dtype(&self) -> String {
+        data_type_name(self.tensor.dtype())
+    }
+
+    fn __repr__(&self) -> String {
+        let home = self.tensor.device().map_or("the host".into(), |gpu| format!("GPU {gpu}"));
+        format!("<cuferry.View of {:?} {} on {home}>", self.tensor.shape(), self.dtype())
+    }
+
+    fn __getitem__(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
+        type Resolved<'py> = (Vec<(usize, usize, isize)>, Vec<Option<usize>>, usize, Vec<Bound<'py, PyAny>>);
+        let resolve = index.py().import("cuferry._indexing")?.getattr("resolve")?;
+        let (spans, order, axis, lists): Resolved = resolve.call1((self.tensor.shape(), index))?.extract()?;
+        let spans = Vec::from_iter(spans.into_iter().map(|(start, len, step)| Span { start, len, step }));
+        let mut view = Self { tensor: self.tensor.select(&spans, &order).or_raise()?, ..self.clone() };
+        let lists = lists.iter().map(Self::single).collect::<PyResult<Vec<_>>>()?;
+        if !lists.is_empty() {
+            view.tensor =
+                view.tensor.pick(axis, &Vec::from_iter(lists.iter().map(|list| &list.tensor))).or_raise()?;
+            lists.iter().for_each(|list| view.join(list));
+        }
+        Ok(view)
+    }
+}
+
+/// A scale or shift, which may be a number or a list of them.
+pub fn factors(values: &Bound<'_, PyAny>) -> PyResult<View> {
+    View::single(&helpers(values.py())?.call_method1("as_factors", (values,))?)
+}
