@@ -87,12 +87,6 @@ pub trait Stream: Progress {
         unreachable!("only a stream that is capturing is asked to")
     }
 
-    /// Moves one of this stream's marks to its present end, if it can. That is quicker than making another.
-    #[cfg(feature = "dlpack")]
-    fn move_mark(&self, _mark: &dyn Mark) -> bool {
-        false
-    }
-
     /// The driver's handle, if there is a driver.
     fn raw(&self) -> Option<RawStream>;
 

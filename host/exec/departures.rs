@@ -1,8 +1,10 @@
 //! Work that is left on a caller's stream with no queue to watch it, and what it keeps alive.
 //!
-//! A call may take only a few microseconds, so small ones in a row on one stream share an event.
+//! An event after each small copy would take longer than the copy. So on a stream that lasts, the timer's thread
+//! records one for all that have left since it last looked.
 
 use super::label::{Label, Work};
+use crate::backend::status::is_sticky;
 use crate::backend::stream::{Mark, RawStream, Stream};
 use crate::base::error::{Error, Result};
 use crate::base::threads::errands::DESTRUCTORS;
@@ -15,8 +17,7 @@ use std::time::Duration;
 
 /// The time between looks at the events. Each takes the driver's lock from the caller.
 const PERIOD: Duration = Duration::from_millis(1);
-/// Departures share an event up to this many, if each copies at most this many bytes.
-const MOST_SHARING: usize = 128;
+/// Only copies of at most this many bytes wait for a shared event.
 const MOST_SHARING_BYTES: usize = 64 << 10;
 
 pub struct Departure {
@@ -32,10 +33,46 @@ impl Departure {
     }
 }
 
+/// What shows that a group has ended.
+enum Proof {
+    /// A mark has yet to be recorded on this stream, which lasts.
+    Owed(Arc<dyn Stream>),
+    Mark(Arc<dyn Mark>),
+}
+
 struct Group {
     stream: Option<RawStream>,
-    mark: Arc<dyn Mark>,
+    proof: Proof,
     departures: Vec<Departure>,
+}
+
+impl Group {
+    /// Its mark, which is recorded now if it is owed. That fails while the stream captures a graph.
+    fn mark(&mut self) -> Result<Arc<dyn Mark>> {
+        let mark = match &self.proof {
+            Proof::Mark(mark) => return Ok(mark.clone()),
+            // The second look catches a capture that began meanwhile, whose mark would show nothing.
+            Proof::Owed(stream) => stream
+                .check_usable()
+                .and_then(|()| stream.record())
+                .and_then(|mark| stream.check_usable().map(|()| mark))?,
+        };
+        self.proof = Proof::Mark(mark.clone());
+        Ok(mark)
+    }
+
+    /// How it ended, if it has.
+    fn outcome(&mut self) -> Option<Result<()>> {
+        let fault = match self.mark() {
+            Ok(mark) => mark.has_ended().then(|| mark.fault())?,
+            Err(error) if is_sticky(&error) => Err(error),
+            Err(_) => return None,
+        };
+        // SAFETY: each program has ended.
+        let reported =
+            |it: &Departure| unsafe { it.program.take_index_error() }.map_err(|error| error.within(it.label));
+        Some(fault.and_then(|()| self.departures.iter().try_for_each(reported)))
+    }
 }
 
 #[derive(Default)]
@@ -49,18 +86,14 @@ impl Board {
     /// Takes out the groups that have ended, and notes their first failure.
     fn take_ended(&mut self) -> Vec<Group> {
         let (mut ended, mut busy) = (Vec::new(), Vec::new());
-        for group in std::mem::take(&mut self.groups) {
+        for mut group in std::mem::take(&mut self.groups) {
             // Only the first that has not ended is asked about on each stream.
-            if busy.contains(&group.stream) || !group.mark.has_ended() {
-                busy.extend((!busy.contains(&group.stream)).then_some(group.stream));
+            let is_behind = busy.contains(&group.stream);
+            let Some(outcome) = (!is_behind).then(|| group.outcome()).flatten() else {
+                busy.extend((!is_behind).then_some(group.stream));
                 self.groups.push_back(group);
                 continue;
-            }
-            let reported = |it: &Departure| {
-                // SAFETY: the mark shows that each program has ended.
-                unsafe { it.program.take_index_error() }.map_err(|error| error.within(it.label))
             };
-            let outcome = group.mark.fault().and_then(|()| group.departures.iter().try_for_each(reported));
             self.failure = self.failure.take().or(outcome.err());
             ended.push(group);
         }
@@ -74,26 +107,23 @@ pub struct Departures(Arc<Mutex<Board>>);
 impl Departures {
     /// Keeps a departure until all that is now on its stream has ended. If the driver has no event to show that,
     /// this waits.
-    pub fn keep(&self, stream: &dyn Stream, departure: Departure) {
+    ///
+    /// A stream that `lasts` may be used for as long as the departure is kept.
+    pub fn keep(&self, stream: &Arc<dyn Stream>, lasts: bool, departure: Departure) {
         let (mut board, handle) = (self.0.lock(), stream.raw());
         // That handle names another stream on each thread.
-        let is_shared = |group: &&mut Group| {
-            let is_open = group.departures.len() < MOST_SHARING
-                && group.departures[0].is_small()
-                && departure.is_small();
-            is_open
-                && group.stream == handle
-                && handle != Some(RawStream::PER_THREAD)
-                && stream.move_mark(&*group.mark)
-        };
-        if let Some(group) = board.groups.back_mut().filter(is_shared) {
+        let can_owe = lasts && departure.is_small() && handle != Some(RawStream::PER_THREAD);
+        let is_open =
+            |group: &&mut Group| can_owe && group.stream == handle && matches!(group.proof, Proof::Owed(_));
+        if let Some(group) = board.groups.back_mut().filter(is_open) {
             return group.departures.push(departure);
         }
-        let Ok(mark) = stream.record() else {
+        let proof = if can_owe { Ok(Proof::Owed(stream.clone())) } else { stream.record().map(Proof::Mark) };
+        let Ok(proof) = proof else {
             drop(board);
             return drop(stream.wait());
         };
-        board.groups.push_back(Group { stream: handle, mark, departures: vec![departure] });
+        board.groups.push_back(Group { stream: handle, proof, departures: vec![departure] });
         let shared = self.0.clone();
         board.is_watched = board.is_watched || timer::repeat(move || Self::look(&shared));
     }
@@ -111,11 +141,15 @@ impl Departures {
     }
 
     /// Waits for every departure so far, and drops them.
-    pub fn wait(&self) {
-        let marks = Vec::from_iter(self.0.lock().groups.iter().map(|group| group.mark.clone()));
-        marks.iter().for_each(|mark| drop(mark.wait()));
+    ///
+    /// # Errors
+    /// If a stream that owes a mark is capturing a graph, so that nothing can wait for its earlier work.
+    pub fn wait(&self) -> Result<()> {
+        let marks = Vec::from_iter(self.0.lock().groups.iter_mut().map(Group::mark));
+        marks.iter().flatten().for_each(|mark| drop(mark.wait()));
         let ended = self.0.lock().take_ended();
         drop(ended);
+        marks.into_iter().try_for_each(|mark| mark.map(drop))
     }
 
     /// The first failure since this was last asked.

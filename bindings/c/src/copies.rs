@@ -58,6 +58,7 @@ unsafe fn with_copies<T>(
         let route = if options.route.is_null() { c"auto" } else { CStr::from_ptr(options.route) };
         let call = Call {
             streams: &[options.stream as usize],
+            streams_last: options.stream.is_null(),
             skips_negative: options.skip_negative != 0,
             non_blocking: options.non_blocking != 0,
             options: route.to_string_lossy().parse::<cuferry::Route>().map_err(invalid)?.into(),

@@ -17,6 +17,9 @@ def library_of(kind: type) -> str:
     """The library that a type of array is from, or "" for another with DLPack."""
     if not hasattr(kind, "__dlpack__"):
         raise TypeError(f"a {kind.__name__} is not an array with DLPack")
+    # Such a tensor, as a DTensor is, exports an address that is not its data's.
+    if len({base for base in kind.__mro__ if "__torch_dispatch__" in vars(base)}) > 1:
+        raise TypeError(f"a {kind.__name__} has no memory of its own; pass the plain tensor that it stands for")
     packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
     return next((LIBRARIES[package] for package in packages if package in LIBRARIES), "")
 
@@ -26,8 +29,8 @@ def export(array: Any, library: str) -> tuple[Any, str | None]:
     dtype, keywords = None, {}
     if library == "numpy":
         # The types of ml_dtypes, such as bfloat16, go as integers.
-        if array.dtype.isbuiltin == 2:
-            array, dtype = array.view(f"u{array.itemsize}"), array.dtype.name
+        if numpy.dtype(array.dtype.type).isbuiltin == 2:
+            array, dtype = array.view(f"u{array.itemsize}"), dtype_name(array.dtype)
     elif library == "jax":
         # JAX has no current stream, and an array never changes once it is ready.
         array.block_until_ready()
@@ -77,6 +80,9 @@ def stream_handle(stream: Any) -> tuple[int | None, int]:
 
 def as_factors(values: Any) -> Any:
     """A scale or shift as an array."""
+    # Earlier work may still be writing a pinned one, so it is not read here.
+    if isinstance(values, numpy.ndarray) and values.dtype in (numpy.float32, numpy.float16, numpy.float64):
+        return values
     if isinstance(values, (numbers.Real, numpy.generic, list, tuple, numpy.ndarray)):
         return numpy.asarray(values).astype(numpy.float32, casting="same_kind")
     return values
@@ -85,7 +91,7 @@ def as_factors(values: Any) -> Any:
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype of NumPy's or PyTorch's, which may be a name already."""
     name = str(dtype).removeprefix("torch.")
-    if name.startswith(("bfloat16", "float8_")) or type(dtype).__module__ == "torch":
+    if (isinstance(dtype, str) and name.startswith(("bfloat16", "float8_"))) or type(dtype).__module__ == "torch":
         return name
     if not numpy.dtype(dtype).isnative:
         raise TypeError(f"cannot use {dtype}, whose bytes are not in this machine's order")

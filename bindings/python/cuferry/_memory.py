@@ -74,4 +74,7 @@ def register(array: Any, device: int = 0) -> Registration:
         array = array.base
     if isinstance(array, (list, tuple, _native.View)):
         raise TypeError(f"only an array can be registered, not a {type(array).__name__}")
-    return Registration(weakref.finalize(array, _native.register(view, gpu).close))
+    registration = _native.register(view, gpu)
+    # A PyTorch tensor can be given another storage, and this one must last until it is unpinned.
+    storage = array.untyped_storage() if hasattr(array, "untyped_storage") else None
+    return Registration(weakref.finalize(array, lambda _: registration.close(), storage))

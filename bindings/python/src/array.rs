@@ -84,7 +84,7 @@ impl DlpackExporter for Array {
     fn prepare_export(&self, py: Python<'_>, request: &ExportRequest<'_>) -> PyResult<()> {
         let wants_order = request.stream().is_none_or(|stream| stream.extract::<i64>().ok() != Some(-1));
         if wants_order && self.device.device_type == DLDeviceType::CUDA {
-            py.detach(|| self.allocation.ferry.wait_for_copies());
+            py.detach(|| self.allocation.ferry.wait_for_copies()).or_raise()?;
         }
         Ok(())
     }
@@ -197,7 +197,8 @@ impl Registration {
     fn close(&self, py: Python<'_>) {
         let registered = self.0.lock().take();
         py.detach(|| {
-            self.1.wait_for_copies();
+            // Where this cannot wait, the driver does, when it unpins.
+            let _ = self.1.wait_for_copies();
             drop(registered);
         });
     }

@@ -60,6 +60,7 @@ impl Keywords<'_, '_> {
             .flat_map(|[src, dst]| [dst, src])
             .chain(factors.iter().flatten().map(|view| &**view));
         let (mut gpu, mut streams, mut last) = (None, SmallVec::<[usize; 2]>::new(), None);
+        let mut streams_last = self.stream.is_none();
         for view in views {
             for own in view.tensor.devices() {
                 let first = *gpu.get_or_insert(own);
@@ -72,6 +73,7 @@ impl Keywords<'_, '_> {
             for library in view.libraries.iter().filter(|_| self.stream.is_none()) {
                 if last.replace(library.as_ptr()) != Some(library.as_ptr()) {
                     let stream = library.get().current_stream(py, gpu.unwrap_or(0))?;
+                    streams_last &= stream == 0 || library.get().is_torch();
                     streams.extend((!streams.contains(&stream)).then_some(stream));
                 }
             }
@@ -84,6 +86,7 @@ impl Keywords<'_, '_> {
         }
         let call = Call {
             streams: &streams,
+            streams_last,
             non_blocking: self.non_blocking,
             options: self.options()?,
             skips_negative: self.skip_negative,
@@ -99,7 +102,7 @@ impl Keywords<'_, '_> {
                 SmallVec::<[_; 1]>::from_iter(copies.iter().map(|[src, dst]| [&src.tensor, &dst.tensor]));
             let holds = copies.as_flattened().iter().flat_map(|view| &view.holds).cloned();
             // SAFETY: the views keep the arrays for the call, and their holds after it. No destination is read-only,
-            // and the streams are their libraries' current ones or the caller's.
+            // and the streams are their libraries' current ones or the caller's. PyTorch never destroys its own.
             unsafe { ferry.copy_tensors(&tensors, call, || Kept::new(SmallVec::<[_; 2]>::from_iter(holds))) }
         })
     }

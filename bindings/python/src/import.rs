@@ -1,17 +1,20 @@
 //! Takes other libraries' arrays by DLPack, and finds their current streams.
 //!
-//! A type with DLPack's C interface takes a fraction of a microsecond. `cuferry._libraries` handles the rest.
+//! A PyTorch tensor, through DLPack's C interface, takes a fraction of a microsecond. `cuferry._libraries` handles the rest.
 
 use crate::errors::OrRaise;
 use cuferry::dlpack::{Tensor, data_type_named};
+use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataTypeCode, DLDeviceType, DLPACK_MAJOR_VERSION, DLPackExchangeAPI, DLTensor};
 use dlpark::python::{ImportedDlpack, from_dlpack};
-use dlpark::{DlpackFlags, Managed};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict};
+use pyo3::types::{IntoPyDict, PyCapsule, PyDict};
 use pyo3::{Borrowed, intern};
+use std::sync::Arc;
+
+type Describe = unsafe extern "C" fn(*mut std::ffi::c_void, *mut DLTensor) -> std::ffi::c_int;
 
 /// What is known of one type of array. The class lives as long as the process.
 #[pyclass(frozen)]
@@ -25,7 +28,7 @@ pub struct Library {
 /// An array that has been taken, with what keeps its memory alive.
 pub struct Imported {
     pub tensor: Tensor,
-    pub managed: ImportedDlpack,
+    pub hold: Arc<dyn Send + Sync>,
     pub library: Py<Library>,
     pub is_read_only: bool,
 }
@@ -57,10 +60,14 @@ impl Library {
         let exchange = table
             .map(|table| table.as_ptr() as usize)
             .filter(is_known)
-            .filter(|_| name != "jax")
+            .filter(|_| name == "torch")
             .unwrap_or(0);
         let library = Bound::new(py, Self { exchange, name })?;
         known.set_item(class, &library).map(|()| library)
+    }
+
+    pub fn is_torch(&self) -> bool {
+        self.name == "torch"
     }
 
     fn exchange(&self) -> Option<&'static DLPackExchangeAPI> {
@@ -104,36 +111,50 @@ fn refuse_lazy_signs(array: &Bound<'_, PyAny>, described: &DLTensor) -> PyResult
     Ok(())
 }
 
+/// Describes a PyTorch tensor with no capsule. It holds the storage, since a tensor can be given another.
+fn borrow_from_torch(
+    array: &Bound<'_, PyAny>,
+    library: Bound<'_, Library>,
+    describe: Describe,
+) -> PyResult<Imported> {
+    let (py, mut described) = (array.py(), DLTensor::default());
+    // SAFETY: the function is for arrays of this type, and only writes `described`.
+    if unsafe { describe(array.as_ptr().cast(), &mut described) } != 0 {
+        let cause = raised(py).to_string();
+        let cause = cause.lines().next().unwrap_or("");
+        return Err(PyTypeError::new_err(format!("the array cannot be exported: {cause}")));
+    }
+    // SAFETY: the shape and the strides are the tensor's own, and no Python code has run since.
+    let tensor = unsafe { Tensor::new(&described) }.or_raise()?;
+    let hold = Arc::new(array.call_method0(intern!(py, "untyped_storage"))?.unbind());
+    refuse_lazy_signs(array, &described)?;
+    Ok(Imported { tensor, hold, library: library.unbind(), is_read_only: false })
+}
+
+/// An array's capsule, and the name of its dtype if the capsule has another.
+fn export<'py>(array: &Bound<'py, PyAny>, library: &str) -> PyResult<(Bound<'py, PyAny>, Option<String>)> {
+    static VERSIONED: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let py = array.py();
+    let keywords =
+        VERSIONED.get_or_try_init(py, || [("max_version", (1, 3))].into_py_dict(py).map(Bound::unbind))?;
+    // Most of NumPy's need no help, and a batch may have hundreds.
+    if library == "numpy"
+        && let Ok(capsule) = array.call_method(intern!(py, "__dlpack__"), (), Some(keywords.bind(py)))
+    {
+        return Ok((capsule, None));
+    }
+    helpers(py)?.call_method1(intern!(py, "export"), (array, library))?.extract()
+}
+
 pub fn import(array: &Bound<'_, PyAny>) -> PyResult<Imported> {
-    let (py, library) = (array.py(), Library::of(array)?);
-    let (name, mut dtype) = (&library.get().name, None);
-    let managed =
-        match library.get().exchange().and_then(|table| table.managed_tensor_from_py_object_no_sync) {
-            Some(export) => {
-                let mut managed = std::ptr::null_mut();
-                // SAFETY: the function is for arrays of this type, and hands over what it writes to `managed`.
-                let exported = unsafe {
-                    (export(array.as_ptr().cast(), &mut managed) == 0).then(|| Managed::from_raw(managed))
-                };
-                let cause = |cause: &dyn ToString| {
-                    PyTypeError::new_err(format!(
-                        "the array cannot be exported: {}",
-                        cause.to_string().lines().next().unwrap_or("")
-                    ))
-                };
-                ImportedDlpack::Versioned(
-                    exported.ok_or_else(|| cause(&raised(py)))?.map_err(|error| cause(&error))?,
-                )
-            }
-            None => {
-                let capsule: Bound<'_, PyAny>;
-                (capsule, dtype) = helpers(py)?
-                    .call_method1(intern!(py, "export"), (array, name))?
-                    .extract::<(_, Option<String>)>()?;
-                from_dlpack(Borrowed::from(&capsule), None, None)?
-            }
-        };
-    if name == "torch" {
+    let library = Library::of(array)?;
+    if let Some(describe) = library.get().exchange().and_then(|table| table.dltensor_from_py_object_no_sync) {
+        return borrow_from_torch(array, library, describe);
+    }
+    let name = &library.get().name;
+    let (capsule, dtype) = export(array, name)?;
+    let managed = from_dlpack(Borrowed::from(&capsule), None, None)?;
+    if library.get().is_torch() {
         refuse_lazy_signs(array, described(&managed))?;
     }
     // SAFETY: the array's library provides the shape and the strides.
@@ -145,5 +166,5 @@ pub fn import(array: &Bound<'_, PyAny>) -> PyResult<Imported> {
     }
     let is_read_only =
         name == "jax" || managed.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED);
-    Ok(Imported { tensor, managed, is_read_only, library: library.unbind() })
+    Ok(Imported { tensor, hold: Arc::new(managed), is_read_only, library: library.unbind() })
 }

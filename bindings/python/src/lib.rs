@@ -5,6 +5,7 @@ mod copies;
 mod errors;
 mod files;
 mod import;
+mod indexing;
 mod process;
 mod view;
 

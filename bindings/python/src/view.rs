@@ -2,7 +2,8 @@
 
 use crate::errors::OrRaise;
 use crate::import::{Imported, Library, helpers, import};
-use cuferry::dlpack::{Span, Tensor, data_type_name};
+use crate::indexing::{Resolved, resolve};
+use cuferry::dlpack::{Tensor, data_type_name};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
@@ -23,9 +24,9 @@ pub struct View {
 }
 
 impl From<Imported> for View {
-    fn from(Imported { tensor, managed, library, is_read_only }: Imported) -> Self {
+    fn from(Imported { tensor, hold, library, is_read_only }: Imported) -> Self {
         let libraries = tensor.device().map(|_| Arc::new(library)).into_iter().collect();
-        Self { tensor, holds: [Arc::new(managed) as _].into(), libraries, is_read_only }
+        Self { tensor, holds: [hold].into(), libraries, is_read_only }
     }
 }
 
@@ -84,10 +85,7 @@ impl View {
     }
 
     fn __getitem__(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
-        type Resolved<'py> = (Vec<(usize, usize, isize)>, Vec<Option<usize>>, usize, Vec<Bound<'py, PyAny>>);
-        let resolve = index.py().import("cuferry._indexing")?.getattr("resolve")?;
-        let (spans, order, axis, lists): Resolved = resolve.call1((self.tensor.shape(), index))?.extract()?;
-        let spans = Vec::from_iter(spans.into_iter().map(|(start, len, step)| Span { start, len, step }));
+        let Resolved { spans, order, axis, lists } = resolve(&self.tensor.shape(), index)?;
         let mut view = Self { tensor: self.tensor.select(&spans, &order).or_raise()?, ..self.clone() };
         let lists = lists.iter().map(Self::single).collect::<PyResult<Vec<_>>>()?;
         if !lists.is_empty() {

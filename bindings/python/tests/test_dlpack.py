@@ -136,3 +136,12 @@ def test_the_four_libraries_meet(torch, cupy, jax):
             for dst in np.zeros((5, 2), "f2").T, torch.zeros(5, 2, device="cuda").T, cupy.zeros((2, 5))[:, ::-1]:
                 cuferry.copy(cuferry.view(src)[rows, ::2], dst)
                 assert dst.tolist() == values[[5, 0], ::2].tolist()
+
+
+def test_a_view_keeps_the_storage_that_its_tensor_gives_up():
+    torch = pytest.importorskip("torch")
+    weight, out = torch.ones(1 << 22), np.zeros(1 << 22, "f4")
+    view = cuferry.view(weight)
+    weight.data = torch.zeros(1)
+    cuferry.copy(view, out)
+    assert out.all()

@@ -86,9 +86,11 @@ def test_exiting_with_work_in_flight(run_alone, torch):
     program = """
         import threading, torch, cuferry
         kept, device = cuferry.pinned(1 << 24), torch.zeros(1 << 24, device="cuda")
+        # PyTorch itself aborts if a daemon thread is slicing when the interpreter exits.
+        pair = kept[:9], device[:9]
         def forever():
             while True:
-                cuferry.copy(kept[:9], device[:9], non_blocking=True)
+                cuferry.copy(*pair, non_blocking=True)
         threading.Thread(target=forever, daemon=True).start()
         torch.cuda._sleep(500_000_000)
         for _ in range(5):

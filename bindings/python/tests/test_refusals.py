@@ -90,3 +90,19 @@ def test_no_index_crashes(index):
     except (IndexError, TypeError, ValueError):
         return
     np.testing.assert_array_equal(out, ONES[index])
+
+
+def test_tensors_with_no_memory_of_their_own_are_refused():
+    torch = pytest.importorskip("torch")
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    with pytest.raises(TypeError, match="no memory of its own"):
+        cuferry.copy(TwoTensor(torch.ones(8), torch.ones(8))[2:], np.zeros(6, "f4"))
+    with pytest.raises(IndexError, match="single bool"):
+        cuferry.view(np.zeros(6))[torch.tensor(True)]
+
+
+def test_swapped_bytes_are_refused_in_every_dtype():
+    bfloat16 = np.dtype(pytest.importorskip("ml_dtypes").bfloat16)
+    with pytest.raises(TypeError, match="order"):
+        cuferry.copy(np.ones(3, bfloat16).astype(bfloat16.newbyteorder()), np.zeros(3, "f4"))

@@ -163,3 +163,30 @@ def test_what_a_graph_cannot_hold_is_an_error(torch):
         out += 1
     graph.replay()
     assert out.tolist() == [1] * 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_pinned_scale_is_read_after_the_work_that_writes_it(torch, non_blocking):
+    scale, seven = cuferry.pinned(1, "float32"), torch.full((1,), 7.0, device="cuda")
+    ones, out = torch.ones(8).pin_memory(), torch.zeros(8, device="cuda")
+    torch.cuda._sleep(100_000_000)
+    cuferry.copy(seven, scale, non_blocking=True)
+    cuferry.copy(ones, out, non_blocking=non_blocking, scale=scale)
+    assert out.tolist() == [7] * 8
+
+
+@pytest.mark.gpu
+def test_a_small_copy_just_before_a_capture_is_kept_and_spoils_nothing(torch):
+    host, out, graph = torch.ones(8).pin_memory(), torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+    out += 0
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        cuferry.copy(host, out, non_blocking=True)
+        graph.capture_begin()
+        time.sleep(0.02)
+        out += 1
+        graph.capture_end()
+        graph.replay()
+        cuferry.synchronize()
+        assert out.tolist() == [2] * 8

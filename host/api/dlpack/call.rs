@@ -29,13 +29,16 @@ use std::sync::Arc;
 pub struct Call<'a> {
     /// The `CUstream`s whose earlier work comes before the copies, and whose later work after them.
     pub streams: &'a [usize],
+    /// The streams outlive the copies too, as PyTorch's do. Small copies that do not wait then cost half as much.
+    pub streams_last: bool,
     /// The call returns once the copies are on the first stream. It still waits for those that need CPU threads.
     pub non_blocking: bool,
     /// The route and goal.
     pub options: Options,
     /// A negative index leaves its position out, and is no error.
     pub skips_negative: bool,
-    /// The scale and the shift, of any type that converts to `f32`. They are read during the call.
+    /// The scale and the shift, of any type that converts to `f32`. They are read during the call, which first
+    /// waits for the streams unless they are in pageable memory.
     pub factors: [Option<&'a Tensor>; 2],
 }
 
@@ -50,7 +53,7 @@ impl Ferry {
     /// # Safety
     /// The arrays are alive and nothing conflicts with them. If any is on the device, the streams' work has ended.
     unsafe fn operands(&self, call: &Call, is_caught_up: bool) -> Operands<'_> {
-        let plain = Operands { ferry: self, is_caught_up, skips: call.skips_negative, factors: [None, None] };
+        let plain = Operands::plain(self, is_caught_up, call.skips_negative);
         let read = |tensor: &Tensor| {
             let mut values = self.buffer::<f32>(Memory::Pageable, &tensor.shape())?;
             let (view, dtype) =
@@ -130,6 +133,7 @@ impl Ferry {
         &self,
         streams: &[Arc<dyn Stream>],
         is_capturing: bool,
+        streams_last: bool,
         departure: Departure,
     ) -> Result<()> {
         let (stream, others) = streams.split_first().expect("there is a stream");
@@ -150,7 +154,7 @@ impl Ferry {
         // SAFETY: the departure is kept until the steps have ended, even if one is refused.
         let submitted =
             steps.iter().filter_map(Instruction::op).try_for_each(|op| unsafe { lane.submit(op) });
-        self.engine().departures.keep(&**stream, departure);
+        self.engine().departures.keep(stream, streams_last, departure);
         submitted
             .and_then(|()| others.iter().try_for_each(|other| other.follow(&stream.record()?)))
             .map_err(|error| error.within(label))
@@ -182,10 +186,13 @@ impl Ferry {
         // SAFETY: the caller keeps the streams for the call.
         let borrow = |&handle| unsafe { self.resources().backend.borrow_stream(RawStream(handle)) };
         let streams: Streams = call.streams.iter().map(borrow).collect::<Result<_>>()?;
-        let capturing = streams.iter().position(|stream| stream.is_capturing());
-        let reads_the_device =
-            call.factors.iter().flatten().any(|factors| factors.devices().next().is_some());
-        if (call.non_blocking || capturing.is_some()) && !streams.is_empty() && !reads_the_device {
+        // The default stream only counts as capturing because another one does, so that one comes first.
+        let capturing =
+            (0..streams.len()).filter(|&at| streams[at].is_capturing()).max_by_key(|&at| call.streams[at]);
+        let plain = Operands::plain(self, false, call.skips_negative);
+        // Earlier work on the streams may still be writing those that are not in pageable memory.
+        let factors_are_ready = call.factors.iter().flatten().all(|factors| plain.is_pageable(factors));
+        if (call.non_blocking || capturing.is_some()) && !streams.is_empty() && factors_are_ready {
             // SAFETY: the caller keeps the arrays until `keep`'s result is dropped.
             match unsafe { self.program(copies, &self.operands(call, false), call.options) } {
                 Ok(None) => return Ok(()),
@@ -194,7 +201,9 @@ impl Ferry {
                     let streams = capturing.map_or(&streams[..], |at| &streams[at..=at]);
                     let departure = Departure { program, label, _kept: keep() };
                     // SAFETY: the program has only device steps, and `keep`'s result keeps what they name.
-                    return unsafe { self.send_off(streams, capturing.is_some(), departure) };
+                    return unsafe {
+                        self.send_off(streams, capturing.is_some(), call.streams_last, departure)
+                    };
                 }
                 // The route that was asked for, or every route, needs CPU threads.
                 Err(Error::Route { reason: Refusal::NotCapturable, .. }) => {}
@@ -217,7 +226,7 @@ impl Ferry {
     /// [`Error::NeedsHost`] for a copy that a graph cannot hold.
     ///
     /// # Safety
-    /// The streams outlive the call. The arrays' memory lives, pinned if it is now, until the call has returned and
+    /// The streams outlive the call, and with [`Call::streams_last`] any result of `keep`. The arrays' memory lives, pinned if it is now, until the call has returned and
     /// any result of `keep` is dropped. The destinations are writable, and nothing conflicts with the copies.
     pub unsafe fn copy_tensors<K: Send + 'static>(
         &self,
@@ -252,7 +261,7 @@ impl Ferry {
             let _ = unsafe {
                 let stream = self.resources().backend.borrow_stream(RawStream(handle));
                 stream.and_then(|stream| {
-                    self.send_off(std::slice::from_ref(&stream), stream.is_capturing(), departure)
+                    self.send_off(std::slice::from_ref(&stream), stream.is_capturing(), false, departure)
                 })
             };
         }
@@ -261,17 +270,18 @@ impl Ferry {
     /// Waits for the copies that [`copy_tensors`](Self::copy_tensors) did not wait for, and drops what they kept.
     ///
     /// # Errors
-    /// The first failure since the last such wait, such as a bad index in device memory.
+    /// The first failure since the last such wait, such as a bad index in device memory; or as
+    /// [`wait_for_copies`](Self::wait_for_copies).
     pub fn wait_for_tensors(&self) -> Result<()> {
-        self.wait_for_copies();
-        self.resources().process.check().and_then(|()| self.engine().departures.take_failure())
+        self.wait_for_copies().and_then(|()| self.engine().departures.take_failure())
     }
 
     /// The same, but leaves their failure to be reported later.
-    pub fn wait_for_copies(&self) {
-        if !self.resources().process.is_inherited() {
-            self.engine().departures.wait();
-        }
+    ///
+    /// # Errors
+    /// [`Error::Stream`] if a stream that such a copy is on has begun to capture a graph; or in a forked child.
+    pub fn wait_for_copies(&self) -> Result<()> {
+        self.resources().process.check().and_then(|()| self.engine().departures.wait())
     }
 
     /// Says how a blocking [`copy_tensors`](Self::copy_tensors) would make one copy.

@@ -6,7 +6,8 @@
 //! use cuferry::dlpack::{Call, Tensor, ffi};
 //! # let ferry = cuferry::Ferry::cpu();
 //! let (mut bytes, mut floats, mut shape) = ([1u8, 2, 3], [0f32; 3], [3]);
-//! let mut described = |data, dtype| ffi::DLTensor { data, dtype, ndim: 1, shape: shape.as_mut_ptr(), ..Default::default() };
+//! let (device, shape) = (ffi::DLDevice::CPU, shape.as_mut_ptr());
+//! let described = |data, dtype| ffi::DLTensor { data, device, dtype, ndim: 1, shape, ..Default::default() };
 //! let src = described(bytes.as_mut_ptr().cast(), ffi::DLDataType::of::<u8>());
 //! let dst = described(floats.as_mut_ptr().cast(), ffi::DLDataType::of::<f32>());
 //! // SAFETY: both arrays outlive the call, which waits.

@@ -23,7 +23,17 @@ pub struct Operands<'a> {
     pub factors: [Option<Result<Values>>; 2],
 }
 
-impl Operands<'_> {
+impl<'a> Operands<'a> {
+    /// For copies with no scale or shift.
+    pub fn plain(ferry: &'a Ferry, is_caught_up: bool, skips: bool) -> Self {
+        Self { ferry, is_caught_up, skips, factors: [None, None] }
+    }
+
+    pub fn is_pageable(&self, tensor: &Tensor) -> bool {
+        tensor.devices().next().is_none()
+            && self.view(tensor).is_ok_and(|view| view.place.memory == Memory::Pageable)
+    }
+
     fn place(&self, home: &Home, start: usize, layout: &Layout) -> Result<Place> {
         let (reach, backend) = (layout.reach(), &*self.ferry.resources().backend);
         let lowest = match home {

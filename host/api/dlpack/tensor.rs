@@ -68,6 +68,14 @@ fn refuse<T>(cause: impl Into<String>) -> Result<T> {
     Err(Error::Tensor { cause: cause.into() })
 }
 
+/// CuPy divides a negative stride in bytes as if it had no sign, so a product that fits without one is read so too.
+fn in_bytes(stride: i64, elem: usize) -> Option<isize> {
+    let stride = isize::try_from(stride).ok()?;
+    stride
+        .checked_mul(elem as isize)
+        .or_else(|| usize::try_from(stride).ok()?.checked_mul(elem).map(|bytes| bytes as isize))
+}
+
 impl Tensor {
     pub(super) fn at(start: usize, layout: Layout, home: Home, dtype: DLDataType) -> Self {
         Self { starts: [start].into(), layout, stack_axis: None, picking: None, home, dtype }
@@ -105,9 +113,7 @@ impl Tensor {
             let (extent, stride) =
                 unsafe { (*shape.add(axis), (!strides.is_null()).then(|| *strides.add(axis))) };
             // The stride of an axis with one position means nothing, and may be any number.
-            let step = isize::try_from(stride.filter(|_| extent > 1).unwrap_or(0))
-                .ok()
-                .and_then(|stride| stride.checked_mul(elem as isize));
+            let step = in_bytes(stride.filter(|_| extent > 1).unwrap_or(0), elem);
             let (Ok(len), Some(step)) = (usize::try_from(extent), step) else {
                 return refuse(format!(
                     "axis {axis} has the extent {extent} and the stride {}",

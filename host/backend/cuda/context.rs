@@ -5,6 +5,7 @@ use super::types::{CAPTURE_RELAXED, ContextHandle, DeviceAttribute, DeviceHandle
 use crate::base::error::Result;
 use crate::base::fork::Process;
 use std::cell::Cell;
+use std::sync::OnceLock;
 
 thread_local! {
     /// The context that this thread is inside [`Context::stay`] for.
@@ -19,6 +20,7 @@ pub struct Context {
     /// It is the primary context, of which this holds one reference. Otherwise it is the caller's.
     retained: bool,
     process: Process,
+    highest_priority: OnceLock<i32>,
 }
 
 /// Gives a thread back its context, or its lack of one, and its capture mode, also in a panic.
@@ -58,7 +60,14 @@ impl Context {
                 .and_then(|()| driver.retain_context(&mut handle, device))
         }
         .map_err(unusable)?;
-        Ok(Self { driver, handle, device, retained: true, process: Process::default() })
+        Ok(Self {
+            driver,
+            handle,
+            device,
+            retained: true,
+            process: Process::default(),
+            highest_priority: OnceLock::new(),
+        })
     }
 
     /// # Safety
@@ -68,7 +77,14 @@ impl Context {
         // SAFETY: both calls only write their argument. The second fails if there is no context.
         unsafe { driver.current_context(&mut handle).and_then(|()| driver.context_device(&mut device)) }
             .map_err(unusable)?;
-        Ok(Self { driver, handle, device, retained: false, process: Process::default() })
+        Ok(Self {
+            driver,
+            handle,
+            device,
+            retained: false,
+            process: Process::default(),
+            highest_priority: OnceLock::new(),
+        })
     }
 
     /// Runs driver calls in this context, and leaves the thread as it was.
@@ -115,9 +131,13 @@ impl Context {
 
     /// The number of the highest priority. The default one's is 0.
     pub fn highest_priority(&self) -> Result<i32> {
+        if let Some(&highest) = self.highest_priority.get() {
+            return Ok(highest);
+        }
         let mut highest = 0;
         // SAFETY: the call only writes its arguments.
-        self.enter(|driver| unsafe { driver.priority_range(&mut 0, &mut highest) }).map(|()| highest)
+        self.enter(|driver| unsafe { driver.priority_range(&mut 0, &mut highest) })?;
+        Ok(*self.highest_priority.get_or_init(|| highest))
     }
 
     /// An attribute of the device. A driver that does not know it does not have the feature, so that gives 0.

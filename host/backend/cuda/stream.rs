@@ -266,13 +266,6 @@ impl Stream for CudaStream {
         })
     }
 
-    #[cfg(feature = "dlpack")]
-    fn move_mark(&self, mark: &dyn Mark) -> bool {
-        let Some(event) = (mark as &dyn Any).downcast_ref::<CudaEvent>() else { return false };
-        // SAFETY: both handles are valid.
-        self.context.enter(|driver| unsafe { driver.record_event(event.handle, self.handle) }).is_ok()
-    }
-
     fn raw(&self) -> Option<RawStream> {
         Some(RawStream(self.handle.0))
     }
