@@ -189,6 +189,7 @@ fuzz_target!(|input: Input| {
         picked,
         sorted: shape.len() % 2 == 0,
         unchecked: shape.len() % 3 == 0,
+        dtype: None,
     });
     explain(a, b);
     explain(b, a);

@@ -78,9 +78,10 @@ impl StagedCopy<'_> {
     }
 
     /// Whether the link is waiting for the threads, at this segment. The ring's first round shows nothing of that.
-    fn is_link_ahead(&self, segment: usize) -> bool {
-        segment >= SLOTS
-            && self.open.load(Ordering::Relaxed) > segment + self.resources.profile.tuning.link_lead
+    /// Reading a file is so much slower than copying that any wait of the link's shows it.
+    fn is_link_ahead(&self, segment: usize, chunk: &Transfer) -> bool {
+        let lead = if chunk.reads_a_file() { 0 } else { self.resources.profile.tuning.link_lead };
+        segment >= SLOTS && self.open.load(Ordering::Relaxed) > segment + lead
     }
 
     fn has_long_runs(&self, leg: &Transfer) -> bool {
@@ -99,7 +100,7 @@ impl StagedCopy<'_> {
                 End::Src if chunk.conversion.is_some() => cpu::here(&chunk, true, tuning),
                 End::Src if !self.has_long_runs(&chunk) && cpu::can_pack(&chunk) => cpu::pack(chunk, tuning),
                 End::Dst if !self.has_long_runs(&chunk) => cpu::here(&chunk, false, tuning),
-                _ if self.is_link_ahead(segment) => cpu::here(&chunk, self.streaming, tuning),
+                _ if self.is_link_ahead(segment, &chunk) => cpu::here(&chunk, self.streaming, tuning),
                 _ => cpu::here(&chunk, self.streaming, tuning).inspect(|()| cpu::demote(slot)),
             }
         }

@@ -230,7 +230,7 @@ tuning! {
     /// Staged transfers of this many bytes go one at a time in each direction.
     filling_bytes: usize = 32 * MIB, Reasoned, 1..=1024 * MIB;
     /// With more than this many segments ready for the threads, it is they and not the link that set the pace.
-    link_lead: usize = 1, Fitted, 0..=7;
+    link_lead: usize = 3, Fitted, 0..=7;
     /// With this many helpers at work, the calling thread only feeds the driver.
     enough_helpers: usize = 4, Fitted, 1..=64;
     /// Microseconds between that thread's questions to the driver, whose lock other threads need too.
