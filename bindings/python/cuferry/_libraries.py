@@ -95,4 +95,4 @@ def dtype_name(dtype: Any) -> str:
         return name
     if not numpy.dtype(dtype).isnative:
         raise TypeError(f"cannot use {dtype}, whose bytes are not in this machine's order")
-    return numpy.dtype(dtype).name
+    return str(numpy.dtype(dtype).name)

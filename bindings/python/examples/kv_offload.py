@@ -33,7 +33,6 @@ class HostCache:
             layer.keys, layer.values = keys, values
 
 
-@torch.inference_mode()
 def generate(model: LlamaForCausalLM, prompt: torch.Tensor, host: HostCache | None) -> torch.Tensor:
     cache, tokens = DynamicCache(), [prompt]
     for _ in range(TOKENS):
@@ -68,4 +67,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with torch.inference_mode():
+        main()

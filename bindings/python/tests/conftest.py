@@ -41,7 +41,9 @@ def run_alone():
     """Runs a program in an interpreter of its own, and gives what it prints."""
 
     def run(program):
-        ran = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, timeout=120, check=False)
+        ran = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, timeout=120, check=False
+        )
         assert (ran.returncode, ran.stderr) == (0, "")
         return ran.stdout.strip()
 

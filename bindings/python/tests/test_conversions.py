@@ -20,7 +20,9 @@ def converted(values, dtype, where, **factors):
         cuferry.copy(values, out, **factors)
         return out
     torch = pytest.importorskip("torch")
-    src, dst = (torch.empty(out.shape, dtype=getattr(torch, array.dtype.name), device="cuda") for array in (values, out))
+    src, dst = (
+        torch.empty(out.shape, dtype=getattr(torch, array.dtype.name), device="cuda") for array in (values, out)
+    )
     cuferry.copy(values, src)
     cuferry.copy(src, dst, **factors)
     cuferry.copy(dst, out)
@@ -62,5 +64,7 @@ def test_a_float64_is_rounded_once(where):
 def test_scales_and_shifts_broadcast(where):
     pixels = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     scale, shift = np.array([0.5, 2, -1]).reshape(3, 1), [1, 2, 3, 4]
-    np.testing.assert_array_equal(converted(pixels, np.float16, where, scale=scale, shift=shift), pixels * scale + shift)
+    np.testing.assert_array_equal(
+        converted(pixels, np.float16, where, scale=scale, shift=shift), pixels * scale + shift
+    )
     np.testing.assert_array_equal(converted(pixels, np.float32, where, scale=0.25), pixels / 4)

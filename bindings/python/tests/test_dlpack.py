@@ -111,7 +111,10 @@ def test_pinned_arrays_are_numpys_or_export_dlpack():
 @pytest.mark.parametrize("size", [100, 1 << 22])
 def test_pinned_and_registered_memory_is_found_out(torch, size):
     out, own = torch.empty(size, device="cuda"), np.ones(size, np.float32)
-    assert torch.from_dlpack(cuferry.pinned(size)).is_pinned() and torch.from_dlpack(cuferry.pinned(size, torch.bfloat16)).is_pinned()
+    assert (
+        torch.from_dlpack(cuferry.pinned(size)).is_pinned()
+        and torch.from_dlpack(cuferry.pinned(size, torch.bfloat16)).is_pinned()
+    )
     for host in cuferry.pinned(size), torch.ones(size).pin_memory():
         assert "from registered to device" in cuferry.explain(host, out)
     with cuferry.register(own[:]):
@@ -129,7 +132,14 @@ def test_pinned_and_registered_memory_is_found_out(torch, size):
 @pytest.mark.gpu
 def test_the_four_libraries_meet(torch, cupy, jax):
     values = np.arange(60, dtype=np.float32).reshape(6, 10)
-    sources = [values, torch.tensor(values), torch.tensor(values).pin_memory(), torch.tensor(values).cuda(), cupy.array(values), jax.numpy.array(values)]
+    sources = [
+        values,
+        torch.tensor(values),
+        torch.tensor(values).pin_memory(),
+        torch.tensor(values).cuda(),
+        cupy.array(values),
+        jax.numpy.array(values),
+    ]
     assert jax.default_backend() == "gpu"
     for src in sources:
         for rows in [5, 0], torch.tensor([5, 0]).cuda(), cupy.array([5, 0]), jax.numpy.array([5, 0]):

@@ -41,7 +41,9 @@ def indexed(draw):
     index = []
     for axis, extent in enumerate(shape):
         index += [None] * draw(st.sampled_from([0, 0, 0, 1]))
-        index.append(draw(forms)(lists[axis]) if axis in lists else draw(st.slices(extent) | st.integers(-extent, extent - 1)))
+        index.append(
+            draw(forms)(lists[axis]) if axis in lists else draw(st.slices(extent) | st.integers(-extent, extent - 1))
+        )
     return table, tuple(index)
 
 

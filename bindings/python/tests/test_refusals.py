@@ -68,7 +68,20 @@ def test_a_bad_destination():
 
 @pytest.mark.parametrize(
     "index",
-    [2, -3, (0, 0, 0), (..., ...), 0.5, "a", True, [0.5], [[0]], np.array([True]), ([0], [0, 1]), np.array([2**63], "u8")],
+    [
+        2,
+        -3,
+        (0, 0, 0),
+        (..., ...),
+        0.5,
+        "a",
+        True,
+        [0.5],
+        [[0]],
+        np.array([True]),
+        ([0], [0, 1]),
+        np.array([2**63], "u8"),
+    ],
 )
 def test_a_bad_index(index):
     with pytest.raises(IndexError):
@@ -76,12 +89,27 @@ def test_a_bad_index(index):
 
 
 def test_bad_allocations():
-    for shape, dtype, kind in [(2**50, "u1", MemoryError), (-1, "u1", ValueError), ((2**40,) * 2, "u1", ValueError), (1, "U3", TypeError), (1, ">f4", TypeError)]:
+    for shape, dtype, kind in [
+        (2**50, "u1", MemoryError),
+        (-1, "u1", ValueError),
+        ((2**40,) * 2, "u1", ValueError),
+        (1, "U3", TypeError),
+        (1, ">f4", TypeError),
+    ]:
         with pytest.raises(kind):
             cuferry.pinned(shape, dtype)
 
 
-@given(index=st.recursive(st.none() | st.integers() | st.floats() | st.text(max_size=1) | st.builds(slice, *[st.none() | st.integers()] * 3), lambda item: st.lists(item, max_size=3) | st.tuples(item, item)))
+@given(
+    index=st.recursive(
+        st.none()
+        | st.integers()
+        | st.floats()
+        | st.text(max_size=1)
+        | st.builds(slice, *[st.none() | st.integers()] * 3),
+        lambda item: st.lists(item, max_size=3) | st.tuples(item, item),
+    )
+)
 def test_no_index_crashes(index):
     try:
         view = cuferry.view(ONES)[index]

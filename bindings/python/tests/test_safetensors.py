@@ -44,7 +44,9 @@ def test_whole_sliced_and_converted(path, device):
     slices = {"up": np.s_[:, 1000:2000], "down": np.s_[[299, 3], ::-1]}
     expected = TENSORS | {name: TENSORS[name][index].astype(np.float16) for name, index in slices.items()}
     assert_holds(cuferry.load_safetensors(str(path), device, slices=slices, dtype=np.float16), expected)
-    assert_holds(cuferry.load_safetensors(path, device, slices=lambda name, _: slices.get(name), dtype="float16"), expected)
+    assert_holds(
+        cuferry.load_safetensors(path, device, slices=lambda name, _: slices.get(name), dtype="float16"), expected
+    )
 
 
 @pytest.mark.gpu

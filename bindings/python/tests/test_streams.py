@@ -71,7 +71,11 @@ def test_a_batch_on_each_special_stream(torch, stream, route):
 
 
 def test_a_copy_keeps_its_arrays_until_it_ends_and_no_longer(torch):
-    outs, busy, other = [cuferry.pinned(1 << 20), torch.zeros(1 << 20, device="cuda")], torch.cuda.Stream(), torch.cuda.Stream()
+    outs, busy, other = (
+        [cuferry.pinned(1 << 20), torch.zeros(1 << 20, device="cuda")],
+        torch.cuda.Stream(),
+        torch.cuda.Stream(),
+    )
     with torch.cuda.stream(other):
         on_device, on_host = torch.full((1 << 20,), 7.0, device="cuda"), torch.full((1 << 20,), 7.0).pin_memory()
     small = cuferry.pinned(4)
