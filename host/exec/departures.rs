@@ -1,42 +1,51 @@
 //! Work that is left on a caller's stream with no queue to watch it, and what it keeps alive.
 //!
 //! An event after each small copy would take longer than the copy. So on a stream that lasts, the timer's thread
-//! records one for all that have left since it last looked.
+//! records one for all that have left within some milliseconds.
 
 use super::label::{Label, Work};
+use crate::backend::op::Op;
 use crate::backend::status::is_sticky;
 use crate::backend::stream::{Mark, RawStream, Stream};
 use crate::base::error::{Error, Result};
 use crate::base::threads::errands::DESTRUCTORS;
 use crate::base::threads::timer;
-use crate::route::program::Program;
+use crate::route::program::{Instruction, Program};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The time between looks at the events. Each takes the driver's lock from the caller.
 const PERIOD: Duration = Duration::from_millis(1);
+/// How long small copies gather before their event is recorded.
+const GATHERING: Duration = Duration::from_millis(10);
 /// Only copies of at most this many bytes wait for a shared event.
 const MOST_SHARING_BYTES: usize = 64 << 10;
 
+/// What some work needs until it has ended.
 pub struct Departure {
-    pub program: Program,
-    pub label: Label,
+    /// `None` for plain DMA, which needs nothing of its program.
+    program: Option<Box<(Program, Label)>>,
+    is_small: bool,
     /// The caller's own, whose destructor may do anything.
-    pub _kept: Box<dyn Send>,
+    _kept: Box<dyn Send>,
 }
 
 impl Departure {
-    fn is_small(&self) -> bool {
-        matches!(self.label.work, Work::Copy { bytes: ..=MOST_SHARING_BYTES, .. })
+    pub fn new(program: Program, label: Label, kept: Box<dyn Send>) -> Self {
+        let is_plain = program.holds.is_empty()
+            && program.reports.is_empty()
+            && matches!(program.steps[..], [] | [Instruction::Device(Op::Copy(_))]);
+        let is_small = matches!(label.work, Work::Copy { bytes: ..=MOST_SHARING_BYTES, .. });
+        Self { program: (!is_plain).then(|| Box::new((program, label))), is_small, _kept: kept }
     }
 }
 
 /// What shows that a group has ended.
 enum Proof {
-    /// A mark has yet to be recorded on this stream, which lasts.
-    Owed(Arc<dyn Stream>),
+    /// A mark has yet to be recorded on this stream, which lasts. The group began at this time.
+    Owed(Arc<dyn Stream>, Instant),
     Mark(Arc<dyn Mark>),
 }
 
@@ -52,13 +61,17 @@ impl Group {
         let mark = match &self.proof {
             Proof::Mark(mark) => return Ok(mark.clone()),
             // The second look catches a capture that began meanwhile, whose mark would show nothing.
-            Proof::Owed(stream) => stream
+            Proof::Owed(stream, _) => stream
                 .check_usable()
                 .and_then(|()| stream.record())
                 .and_then(|mark| stream.check_usable().map(|()| mark))?,
         };
         self.proof = Proof::Mark(mark.clone());
         Ok(mark)
+    }
+
+    fn is_gathering(&self) -> bool {
+        matches!(self.proof, Proof::Owed(_, began) if began.elapsed() < GATHERING)
     }
 
     /// How it ended, if it has.
@@ -68,10 +81,12 @@ impl Group {
             Err(error) if is_sticky(&error) => Err(error),
             Err(_) => return None,
         };
-        // SAFETY: each program has ended.
-        let reported =
-            |it: &Departure| unsafe { it.program.take_index_error() }.map_err(|error| error.within(it.label));
-        Some(fault.and_then(|()| self.departures.iter().try_for_each(reported)))
+        let mut programs = self.departures.iter().filter_map(|departure| departure.program.as_deref());
+        let reported = |(program, label): &(Program, Label)| {
+            // SAFETY: each program has ended.
+            unsafe { program.take_index_error() }.map_err(|error| error.within(*label))
+        };
+        Some(fault.and_then(|()| programs.try_for_each(reported)))
     }
 }
 
@@ -88,9 +103,9 @@ impl Board {
         let (mut ended, mut busy) = (Vec::new(), Vec::new());
         for mut group in std::mem::take(&mut self.groups) {
             // Only the first that has not ended is asked about on each stream.
-            let is_behind = busy.contains(&group.stream);
-            let Some(outcome) = (!is_behind).then(|| group.outcome()).flatten() else {
-                busy.extend((!is_behind).then_some(group.stream));
+            let is_left = group.is_gathering() || busy.contains(&group.stream);
+            let Some(outcome) = (!is_left).then(|| group.outcome()).flatten() else {
+                busy.extend((!is_left).then_some(group.stream));
                 self.groups.push_back(group);
                 continue;
             };
@@ -112,17 +127,24 @@ impl Departures {
     pub fn keep(&self, stream: &Arc<dyn Stream>, lasts: bool, departure: Departure) {
         let (mut board, handle) = (self.0.lock(), stream.raw());
         // That handle names another stream on each thread.
-        let can_owe = lasts && departure.is_small() && handle != Some(RawStream::PER_THREAD);
-        let is_open =
-            |group: &&mut Group| can_owe && group.stream == handle && matches!(group.proof, Proof::Owed(_));
-        if let Some(group) = board.groups.back_mut().filter(is_open) {
+        let can_owe = lasts && departure.is_small && handle != Some(RawStream::PER_THREAD);
+        let is_open = |group: &&mut Group| group.stream == handle && matches!(group.proof, Proof::Owed(..));
+        if let Some(group) = board.groups.back_mut().filter(is_open).filter(|_| can_owe) {
             return group.departures.push(departure);
         }
-        let proof = if can_owe { Ok(Proof::Owed(stream.clone())) } else { stream.record().map(Proof::Mark) };
+        let proof = if can_owe {
+            Ok(Proof::Owed(stream.clone(), Instant::now()))
+        } else {
+            stream.record().map(Proof::Mark)
+        };
         let Ok(proof) = proof else {
             drop(board);
             return drop(stream.wait());
         };
+        // A mark recorded later would wait for later work too.
+        if let (Some(group), Proof::Mark(mark)) = (board.groups.back_mut().filter(is_open), &proof) {
+            group.proof = Proof::Mark(mark.clone());
+        }
         board.groups.push_back(Group { stream: handle, proof, departures: vec![departure] });
         let shared = self.0.clone();
         board.is_watched = board.is_watched || timer::repeat(move || Self::look(&shared));

@@ -71,9 +71,9 @@ impl Keywords<'_, '_> {
                 }
             }
             for library in view.libraries.iter().filter(|_| self.stream.is_none()) {
-                if last.replace(library.as_ptr()) != Some(library.as_ptr()) {
-                    let stream = library.get().current_stream(py, gpu.unwrap_or(0))?;
-                    streams_last &= stream == 0 || library.get().is_torch();
+                if last.replace(std::ptr::from_ref(*library)) != Some(std::ptr::from_ref(*library)) {
+                    let stream = library.current_stream(py, gpu.unwrap_or(0))?;
+                    streams_last &= stream == 0 || library.is_torch();
                     streams.extend((!streams.contains(&stream)).then_some(stream));
                 }
             }

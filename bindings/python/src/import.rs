@@ -3,34 +3,27 @@
 //! A PyTorch tensor, through DLPack's C interface, takes a fraction of a microsecond. `cuferry._libraries` handles the rest.
 
 use crate::errors::OrRaise;
+use crate::view::View;
 use cuferry::dlpack::{Tensor, data_type_named};
 use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataTypeCode, DLDeviceType, DLPACK_MAJOR_VERSION, DLPackExchangeAPI, DLTensor};
 use dlpark::python::{ImportedDlpack, from_dlpack};
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyCapsule, PyDict};
+use pyo3::types::{IntoPyDict, PyCapsule, PyDict, PyType};
 use pyo3::{Borrowed, intern};
 use std::sync::Arc;
 
 type Describe = unsafe extern "C" fn(*mut std::ffi::c_void, *mut DLTensor) -> std::ffi::c_int;
 
-/// What is known of one type of array. The class lives as long as the process.
-#[pyclass(frozen)]
+/// What is known of one type of array. It lives as long as the process, and so does the type.
 pub struct Library {
     /// The address of its `DLPackExchangeAPI`, or 0.
     exchange: usize,
     /// Its name in `cuferry._libraries`.
     name: String,
-}
-
-/// An array that has been taken, with what keeps its memory alive.
-pub struct Imported {
-    pub tensor: Tensor,
-    pub hold: Arc<dyn Send + Sync>,
-    pub library: Py<Library>,
-    pub is_read_only: bool,
 }
 
 pub fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
@@ -44,12 +37,11 @@ fn raised(py: Python<'_>) -> PyErr {
 }
 
 impl Library {
-    fn of<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
-        static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    fn of(array: &Bound<'_, PyAny>) -> PyResult<&'static Self> {
+        static KNOWN: Mutex<Vec<(Py<PyType>, &Library)>> = Mutex::new(Vec::new());
         let (py, class) = (array.py(), array.get_type());
-        let known = KNOWN.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
-        if let Some(library) = known.get_item(&class)? {
-            return Ok(library.cast_into()?);
+        if let Some(&(_, library)) = KNOWN.lock().iter().find(|known| known.0.is(&class)) {
+            return Ok(library);
         }
         let name: String = helpers(py)?.call_method1("library_of", (&class,))?.extract()?;
         let capsule =
@@ -62,8 +54,9 @@ impl Library {
             .filter(is_known)
             .filter(|_| name == "torch")
             .unwrap_or(0);
-        let library = Bound::new(py, Self { exchange, name })?;
-        known.set_item(class, &library).map(|()| library)
+        let library = Box::leak(Box::new(Self { exchange, name }));
+        KNOWN.lock().push((class.unbind(), library));
+        Ok(library)
     }
 
     pub fn is_torch(&self) -> bool {
@@ -114,9 +107,9 @@ fn refuse_lazy_signs(array: &Bound<'_, PyAny>, described: &DLTensor) -> PyResult
 /// Describes a PyTorch tensor with no capsule. It holds the storage, since a tensor can be given another.
 fn borrow_from_torch(
     array: &Bound<'_, PyAny>,
-    library: Bound<'_, Library>,
+    library: &'static Library,
     describe: Describe,
-) -> PyResult<Imported> {
+) -> PyResult<View> {
     let (py, mut described) = (array.py(), DLTensor::default());
     // SAFETY: the function is for arrays of this type, and only writes `described`.
     if unsafe { describe(array.as_ptr().cast(), &mut described) } != 0 {
@@ -128,7 +121,7 @@ fn borrow_from_torch(
     let tensor = unsafe { Tensor::new(&described) }.or_raise()?;
     let hold = Arc::new(array.call_method0(intern!(py, "untyped_storage"))?.unbind());
     refuse_lazy_signs(array, &described)?;
-    Ok(Imported { tensor, hold, library: library.unbind(), is_read_only: false })
+    Ok(View::of(tensor, hold, library, false))
 }
 
 /// An array's capsule, and the name of its dtype if the capsule has another.
@@ -146,15 +139,15 @@ fn export<'py>(array: &Bound<'py, PyAny>, library: &str) -> PyResult<(Bound<'py,
     helpers(py)?.call_method1(intern!(py, "export"), (array, library))?.extract()
 }
 
-pub fn import(array: &Bound<'_, PyAny>) -> PyResult<Imported> {
+pub fn import(array: &Bound<'_, PyAny>) -> PyResult<View> {
     let library = Library::of(array)?;
-    if let Some(describe) = library.get().exchange().and_then(|table| table.dltensor_from_py_object_no_sync) {
+    if let Some(describe) = library.exchange().and_then(|table| table.dltensor_from_py_object_no_sync) {
         return borrow_from_torch(array, library, describe);
     }
-    let name = &library.get().name;
+    let name = &library.name;
     let (capsule, dtype) = export(array, name)?;
     let managed = from_dlpack(Borrowed::from(&capsule), None, None)?;
-    if library.get().is_torch() {
+    if library.is_torch() {
         refuse_lazy_signs(array, described(&managed))?;
     }
     // SAFETY: the array's library provides the shape and the strides.
@@ -166,5 +159,5 @@ pub fn import(array: &Bound<'_, PyAny>) -> PyResult<Imported> {
     }
     let is_read_only =
         name == "jax" || managed.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED);
-    Ok(Imported { tensor, hold: Arc::new(managed), is_read_only, library: library.unbind() })
+    Ok(View::of(tensor, Arc::new(managed), library, is_read_only))
 }

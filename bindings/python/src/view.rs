@@ -1,7 +1,7 @@
 //! Lazy views: an array, a stack of arrays, or some positions of either.
 
 use crate::errors::OrRaise;
-use crate::import::{Imported, Library, helpers, import};
+use crate::import::{Library, helpers, import};
 use crate::indexing::{Resolved, resolve};
 use cuferry::dlpack::{Tensor, data_type_name};
 use pyo3::prelude::*;
@@ -19,33 +19,38 @@ pub struct View {
     /// What keeps its memory and its index lists' alive.
     pub holds: SmallVec<[Arc<dyn Send + Sync>; 1]>,
     /// The libraries of those of its arrays and lists that are on a GPU.
-    pub libraries: SmallVec<[Arc<Py<Library>>; 1]>,
+    pub libraries: SmallVec<[&'static Library; 1]>,
     pub is_read_only: bool,
 }
 
-impl From<Imported> for View {
-    fn from(Imported { tensor, hold, library, is_read_only }: Imported) -> Self {
-        let libraries = tensor.device().map(|_| Arc::new(library)).into_iter().collect();
+impl View {
+    /// A whole array, whose memory `hold` keeps alive.
+    #[inline]
+    pub fn of(
+        tensor: Tensor,
+        hold: Arc<dyn Send + Sync>,
+        library: &'static Library,
+        is_read_only: bool,
+    ) -> Self {
+        let libraries = tensor.device().map(|_| library).into_iter().collect();
         Self { tensor, holds: [hold].into(), libraries, is_read_only }
     }
-}
 
-impl View {
     /// A view that keeps its own file open.
     pub fn in_file(tensor: Tensor) -> Self {
         Self { tensor, holds: SmallVec::new(), libraries: SmallVec::new(), is_read_only: true }
     }
 
     fn single(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        array.cast::<Self>().map_or_else(|_| import(array).map(Self::from), |view| Ok(view.get().clone()))
+        if let Ok(view) = array.cast_exact::<Self>() { Ok(view.get().clone()) } else { import(array) }
     }
 
     /// Also keeps what `other` keeps, and its order with that one's streams.
     fn join(&mut self, other: &Self) {
         self.holds.extend(other.holds.iter().cloned());
-        for library in &other.libraries {
-            if !self.libraries.iter().any(|known| known.is(&**library)) {
-                self.libraries.push(library.clone());
+        for &library in &other.libraries {
+            if !self.libraries.iter().any(|&known| std::ptr::eq(known, library)) {
+                self.libraries.push(library);
             }
         }
     }

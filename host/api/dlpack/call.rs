@@ -128,20 +128,21 @@ impl Ferry {
     /// Leaves a program on the first stream, in order with the others too, and has it kept until it has ended.
     ///
     /// # Safety
-    /// It has only device steps, and the departure keeps all that they name.
+    /// It has only device steps, and with `kept` it keeps all that they name.
     unsafe fn send_off(
         &self,
         streams: &[Arc<dyn Stream>],
         is_capturing: bool,
         streams_last: bool,
-        departure: Departure,
+        (program, label): (Program, Label),
+        kept: Box<dyn Send>,
     ) -> Result<()> {
         let (stream, others) = streams.split_first().expect("there is a stream");
-        let (steps, label) = (&departure.program.steps, departure.label);
+        let steps = &program.steps;
         if is_capturing {
             // The graph gets the departure first, so that it never has steps without their memory.
             let ops = Vec::from_iter(steps.iter().filter_map(Instruction::op).cloned());
-            stream.give_to_graph(Box::new(departure))?;
+            stream.give_to_graph(Box::new(Departure::new(program, label, kept)))?;
             // SAFETY: the graph keeps what the steps name.
             return ops
                 .iter()
@@ -154,7 +155,7 @@ impl Ferry {
         // SAFETY: the departure is kept until the steps have ended, even if one is refused.
         let submitted =
             steps.iter().filter_map(Instruction::op).try_for_each(|op| unsafe { lane.submit(op) });
-        self.engine().departures.keep(stream, streams_last, departure);
+        self.engine().departures.keep(stream, streams_last, Departure::new(program, label, kept));
         submitted
             .and_then(|()| others.iter().try_for_each(|other| other.follow(&stream.record()?)))
             .map_err(|error| error.within(label))
@@ -196,13 +197,12 @@ impl Ferry {
             // SAFETY: the caller keeps the arrays until `keep`'s result is dropped.
             match unsafe { self.program(copies, &self.operands(call, false), call.options) } {
                 Ok(None) => return Ok(()),
-                Ok(Some((program, label))) => {
+                Ok(Some(work)) => {
                     // A graph cannot wait for another stream's work, nor that for the graph's.
                     let streams = capturing.map_or(&streams[..], |at| &streams[at..=at]);
-                    let departure = Departure { program, label, _kept: keep() };
                     // SAFETY: the program has only device steps, and `keep`'s result keeps what they name.
                     return unsafe {
-                        self.send_off(streams, capturing.is_some(), call.streams_last, departure)
+                        self.send_off(streams, capturing.is_some(), call.streams_last, work, keep())
                     };
                 }
                 // The route that was asked for, or every route, needs CPU threads.
@@ -252,16 +252,12 @@ impl Ferry {
         let kept = Arc::new(kept);
         let streams = if self.resources().process.is_inherited() { &[] } else { streams };
         for &handle in streams {
-            let departure = Departure {
-                program: Program::default(),
-                label: Label::LAUNCH,
-                _kept: Box::new(kept.clone()),
-            };
+            let (work, kept) = ((Program::default(), Label::LAUNCH), Box::new(kept.clone()));
             // SAFETY: the caller keeps the stream for the call, and the program has no steps.
             let _ = unsafe {
                 let stream = self.resources().backend.borrow_stream(RawStream(handle));
                 stream.and_then(|stream| {
-                    self.send_off(std::slice::from_ref(&stream), stream.is_capturing(), false, departure)
+                    self.send_off(std::slice::from_ref(&stream), stream.is_capturing(), false, work, kept)
                 })
             };
         }
