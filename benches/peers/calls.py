@@ -4,9 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-import torch
-
 import cuferry
+import torch
 
 # A burst fits the driver's queue, so no call waits for the GPU.
 BURST, BURSTS = 200, 50
