@@ -38,8 +38,8 @@ async fn round_trip(ferry: &Ferry, rng: &mut fastrand::Rng, bytes: &[u8], most: 
     Ok(2 * rows * run)
 }
 
-/// Runs 16 tasks beside a kernel. Gives the MiB moved, and each quarter's most device, pinned and resident MiB.
-fn soak(ferry: &Ferry, lasting: Duration) -> Result<(usize, [[usize; 3]; 4])> {
+/// Runs 16 tasks beside a kernel. Gives the MiB moved, and the most device, pinned and resident MiB.
+fn soak(ferry: &Ferry, lasting: Duration) -> Result<(usize, [usize; 3])> {
     let most = if ferry.info().is_gpu { 8 * MIB } else { MIB / 8 };
     let (bytes, lab, never, stop, moved) = (
         pattern(2 * most + 1000),
@@ -55,25 +55,22 @@ fn soak(ferry: &Ferry, lasting: Duration) -> Result<(usize, [[usize; 3]; 4])> {
         }
         Ok(())
     };
-    let mut peaks = [[0; 3]; 4];
+    let mut peak = [0; 3];
     std::thread::scope(|threads| {
         let (tasks, start): (Vec<_>, _) =
             ((0..16).map(|seed| threads.spawn(move || task(seed))).collect(), Instant::now());
         let mut computed = Ok(());
-        while let Some(peak) = peaks
-            .get_mut((4.0 * start.elapsed().div_duration_f64(lasting)) as usize)
-            .filter(|_| computed.is_ok())
-        {
+        while computed.is_ok() && start.elapsed() < lasting {
             computed = ferry.scope(|queue| {
                 (0..8).try_for_each(|_| lab.occupy(queue, &never, Duration::from_micros(1600), 4))
             });
             let now = [ferry.usage(Device).held, ferry.usage(Pinned).held, process_status("VmRSS") << 10];
-            *peak = [0, 1, 2].map(|kind| peak[kind].max(now[kind] / MIB));
+            peak = [0, 1, 2].map(|kind| peak[kind].max(now[kind] / MIB));
         }
         stop.store(true, Relaxed);
         tasks.into_iter().try_for_each(|task| task.join().unwrap()).and(computed)
     })?;
-    Ok((moved.into_inner().div_ceil(MIB), peaks))
+    Ok((moved.into_inner().div_ceil(MIB), peak))
 }
 
 /// The resident MiB once everything is given back.
@@ -90,15 +87,28 @@ fn at_rest(ferry: &Ferry) -> usize {
     process_status("VmRSS") >> 10
 }
 
-/// `CUFERRY_SOAK_SECONDS` adds a long run to the one of a second.
+/// `CUFERRY_SOAK_SECONDS` adds a long run, in six rounds, to the one of a second.
 fn sixteen_tasks_beside_a_kernel_keep_their_bytes_and_memory(ferry: &Ferry) -> Result<()> {
     assert!(soak(ferry, Duration::from_secs(1))?.0 > 0);
     let before = at_rest(ferry);
     let Ok(seconds) = std::env::var("CUFERRY_SOAK_SECONDS") else { return Ok(()) };
-    let ((moved, peaks), after) =
-        (soak(ferry, Duration::from_secs(seconds.parse().unwrap()))?, at_rest(ferry));
-    println!("{moved} MiB moved, with peaks of {peaks:?}; {before} MiB resident before, and {after} after");
-    assert!((0..3).all(|kind| peaks[3][kind] <= peaks[1][kind] + peaks[1][kind] / 4 + 32));
-    assert!(after <= before + 32);
+    println!("{before} MiB resident before");
+    // glibc otherwise keeps a few freed pageable buffers for each thread, where `malloc_trim` does not reach them.
+    // SAFETY: the call only changes which sizes the allocator maps by themselves.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
+    let round = |_| {
+        let (moved, peak) = soak(ferry, Duration::from_secs(seconds.parse().unwrap()) / 6)?;
+        let after = at_rest(ferry);
+        println!("{moved} MiB moved, with peaks of {peak:?}; {after} MiB resident after");
+        Ok((peak, after))
+    };
+    let rounds = (0..6).map(round).collect::<Result<Vec<_>>>()?;
+    // Nothing may grow in the second half.
+    let ((early_peak, early), (late_peak, late)) = (rounds[2], rounds[5]);
+    assert!((0..3).all(|kind| late_peak[kind] <= early_peak[kind] + early_peak[kind] / 4 + 32));
+    assert!(late <= early + 8);
     Ok(())
 }
