@@ -110,5 +110,6 @@ fn sixteen_tasks_beside_a_kernel_keep_their_bytes_and_memory(ferry: &Ferry) -> R
     let ((early_peak, early), (late_peak, late)) = (rounds[2], rounds[5]);
     assert!((0..3).all(|kind| late_peak[kind] <= early_peak[kind] + early_peak[kind] / 4 + 32));
     assert!(late <= early + 8);
+    assert!(late <= before + 32);
     Ok(())
 }
