@@ -4,9 +4,8 @@ import math
 
 import torch
 
-from experts import DeviceAlias
 from native import Native
-from trial import GPU, Call, Trial, allocate, wall_clock
+from trial import GPU, Call, Trial, allocate, mapped, wall_clock
 
 PIECES = 4096
 CUBE = 512
@@ -55,10 +54,10 @@ def six_faces() -> tuple[Trial, dict[str, Call]]:
             plane.copy_(face, non_blocking=True)
         torch.cuda.synchronize()
 
-    mapped, six = planes(torch.as_tensor(DeviceAlias(dst), device=GPU)), faces(src)
+    in_place, six = planes(mapped(dst)), faces(src)
 
     def stack(_: int) -> None:
-        torch.stack(six, out=mapped)
+        torch.stack(six, out=in_place)
         torch.cuda.synchronize()
 
     trial = Trial.new(src, dst, lambda src, dst: planes(dst).copy_(torch.stack(faces(src))))

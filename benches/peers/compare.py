@@ -1,7 +1,6 @@
 """Times the stock ways to copy on a case file, against the results of `cuferry bench --json`."""
 
 import argparse
-import json
 import statistics
 import sys
 from collections.abc import Callable
@@ -16,24 +15,11 @@ import cases
 import experts
 from native import Native
 from pytorch import pytorch
+from results import cuferry_times
 from trial import Call, Trial, Unsupported
 
 PEERS = ("driver", "CUB", "PyTorch", "mapped", "compiled", "CuPy", "JAX")
 LINE = "{:<20}" + "{:>10}" * len(PEERS) + "  {:<9}{:>10}{:>8}"
-
-
-def cuferry_times(paths: list[Path], device: str) -> dict[str, float]:
-    """Each timed case's microseconds by `auto`, the default."""
-    times = {}
-    for path in paths:
-        report = json.loads(path.read_text(encoding="utf-8-sig"))
-        if report["device"] != device:
-            raise ValueError(f"{path} was measured on {report['device']}, and this is {device}")
-        for row in report["cases"]:
-            for outcome in row["routes"]:
-                if outcome["route"] == "auto" and outcome.get("median_us") and not outcome.get("wrong"):
-                    times[row["name"]] = outcome["median_us"]
-    return times
 
 
 class Comparison:

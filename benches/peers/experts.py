@@ -12,19 +12,7 @@ import jax
 import torch
 
 from cases import Case
-from trial import GPU, Call, Unsupported, wall_clock
-
-
-class DeviceAlias:
-    """Describes pinned bytes as device memory, which they are to a kernel."""
-
-    def __init__(self, pinned: torch.Tensor) -> None:
-        self.__cuda_array_interface__ = {
-            "version": 2,
-            "typestr": "|u1",
-            "shape": (len(pinned),),
-            "data": (pinned.data_ptr(), False),
-        }
+from trial import GPU, Call, Unsupported, mapped, wall_clock
 
 
 def mapped_view(case: Case) -> Call:
@@ -35,7 +23,7 @@ def mapped_view(case: Case) -> Call:
         raise Unsupported("no one call picks rows on both sides")
 
     def on_device(allocation: torch.Tensor) -> torch.Tensor:
-        return allocation if allocation.is_cuda else torch.as_tensor(DeviceAlias(allocation), device=GPU)
+        return allocation if allocation.is_cuda else mapped(allocation)
 
     src, dst = case.view(case.src, on_device(case.trial.src)), case.view(case.dst, on_device(case.trial.dst))
     src, dst = (side.squeeze(-1) if side.dim() > 1 else side for side in (src, dst))

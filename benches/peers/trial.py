@@ -9,7 +9,7 @@ import torch
 
 GPU = "cuda"
 UNTOUCHED = 0xA5
-WARM_UP_SECONDS = 0.02
+WARM_UP_SHARE = 0.2
 TIMED_SECONDS = 0.1
 FEWEST_SAMPLES = 5
 MOST_SAMPLES = 1000
@@ -27,6 +27,24 @@ def allocate(memory: str, size: int) -> torch.Tensor:
     if memory == "device":
         return torch.empty(size, dtype=torch.uint8, device=GPU)
     return torch.empty(size, dtype=torch.uint8, pin_memory=memory != "pageable")
+
+
+class DeviceAlias:
+    """Describes pinned bytes as device memory, which they are to a kernel."""
+
+    def __init__(self, pinned: torch.Tensor) -> None:
+        self.pinned = pinned
+        self.__cuda_array_interface__ = {
+            "version": 2,
+            "typestr": "|u1",
+            "shape": (pinned.nbytes,),
+            "data": (pinned.data_ptr(), False),
+        }
+
+
+def mapped(pinned: torch.Tensor) -> torch.Tensor:
+    """A dense pinned tensor as one on the device, so that PyTorch's kernels use it in place."""
+    return torch.as_tensor(DeviceAlias(pinned), device=GPU).view(pinned.dtype).view(pinned.shape)
 
 
 def wall_clock(work: Callable[[int], object]) -> Call:
@@ -47,6 +65,12 @@ def repeat(call: Call, turn: int, seconds: float, fewest: int) -> list[float]:
     while len(times) < fewest or (len(times) < MOST_SAMPLES and time.perf_counter() < end):
         times.append(call(turn + len(times)))
     return times
+
+
+def warm_median_us(call: Call, seconds: float, fewest_warm_ups: int = 1) -> float:
+    """The median of the calls in about `seconds`, after a warm-up that starts at turn 1."""
+    warm_up = repeat(call, 1, WARM_UP_SHARE * seconds, fewest_warm_ups)
+    return 1e6 * statistics.median(repeat(call, 1 + len(warm_up), seconds, FEWEST_SAMPLES))
 
 
 @dataclass(frozen=True)
@@ -71,12 +95,13 @@ class Trial:
         reference(noise, expected)
         return cls(src, dst, expected)
 
-    def median_us(self, call: Call) -> float | None:
-        """The median time of a peer's copy, or None if it gets a byte wrong."""
+    def is_right(self, call: Call) -> bool:
+        """Whether the copy of turn 0 gets every byte of the destination right."""
         self.dst.fill_(UNTOUCHED)
         torch.cuda.synchronize()
         call(0)
-        if not torch.equal(self.dst.to(GPU), self.expected):
-            return None
-        warm_up = repeat(call, 1, WARM_UP_SECONDS, 1)
-        return 1e6 * statistics.median(repeat(call, 1 + len(warm_up), TIMED_SECONDS, FEWEST_SAMPLES))
+        return bool(torch.equal(self.dst.to(GPU), self.expected))
+
+    def median_us(self, call: Call) -> float | None:
+        """The median time of a peer's copy, or None if it gets a byte wrong."""
+        return warm_median_us(call, TIMED_SECONDS) if self.is_right(call) else None
