@@ -19,6 +19,7 @@
 //! | Slice, permute, gather and scatter | [`Strided`], [`Strided::pick`] |
 //! | Treat many allocations as one, or share a pool's blocks | [`Stack`], [`BlockPool`] |
 //! | Change type on the way, or read a file | [`convert`], [`SourceFile`] |
+//! | Move `bf16` faster than the link | [`Compressed`] |
 //! | Copy asynchronously | [`Ferry::scope`], [`Ferry::start`], [`Queue::pipeline`] |
 //! | Copy on a stream of your own | [`Ferry::start_on_raw`], [`Ferry::scope_on_raw`] |
 //! | Make many copies at once, or one many times | [`Batch`], [`Prepared`] |
@@ -62,6 +63,7 @@ pub use exec::event::Event;
 pub use layout::array::Layout;
 pub use layout::indices::Index;
 pub use memory::buffer::Buffer;
+pub use memory::compressed::Compressed;
 pub use memory::converted::{Converted, Factors, convert};
 pub use memory::file::SourceFile;
 pub use memory::indices::{IndexList, Indices, Rows};

@@ -9,6 +9,7 @@
 //! | Index an array that the host passed | [`View`], [`ViewMut`] |
 //! | Copy at thread, warp, block or grid scope | [`copy`], [`Group`] |
 //! | Stream host memory through shared memory | [`Reader`] |
+//! | Expand rows of a compressed table | [`CompressedRows`] |
 //! | Signal and message the host | [`Flag`], [`Ring`], [`Deadline`] |
 //! | Ask the host for a DMA transfer | [`DmaPort`] |
 //!
@@ -45,6 +46,8 @@ macro_rules! unroll {
 }
 
 pub mod arch;
+#[doc(hidden)]
+pub mod compressed;
 pub mod convert;
 pub mod copy;
 mod dma;
@@ -64,6 +67,7 @@ mod view;
 #[doc(hidden)]
 pub mod walk;
 
+pub use compressed::CompressedRows;
 pub use dma::{DmaError, DmaPort};
 pub use flag::{Deadline, Flag, TimedOut};
 pub use group::Group;

@@ -3,12 +3,14 @@
 use super::queue::Queue;
 use crate::base::error::{Error, Result};
 use crate::memory::buffer::Buffer;
+use crate::memory::compressed::Compressed;
 use crate::memory::leases::Lease;
 use crate::memory::operand::{Sealed, Source, Target};
 use crate::memory::untyped::UntypedView;
 use crate::memory::view::{Shared, Strided, View, ViewMut};
 use bytemuck::Pod;
 use cuferry_gpu as gpu;
+use cuferry_gpu::convert::bf16;
 use std::mem::offset_of;
 use std::ops::Range;
 
@@ -119,6 +121,19 @@ views! {
     [ViewMut<'b, T>, Shared<'b, T>, &'b mut Buffer<T>]
 }
 
+macro_rules! compressed_rows {
+    ($($source:ty),*) => {$(
+        impl<'a, 'b: 'a> Pass<'a, gpu::CompressedRows> for $source {
+            unsafe fn write(self, queue: &Queue<'a>, place: *mut gpu::CompressedRows) -> Result<()> {
+                // SAFETY: the caller's place takes the parameter.
+                queue.usable(self)?.kernel_rows().map(|rows| unsafe { place.write(rows) })
+            }
+        }
+    )*};
+}
+
+compressed_rows!(View<'b, bf16>, ViewMut<'b, bf16>, Shared<'b, bf16>, &'b Compressed);
+
 pub trait Tuple {
     /// The bytes of each of its fields.
     fn fields() -> Vec<Range<usize>>;
@@ -143,6 +158,7 @@ impl<P: Tuple + Copy + 'static> Parameters for P {}
 /// | `&[T]` | The same, if it is contiguous |
 /// | `*const T` | The same, if it is row-major. There may be gaps between its rows. |
 /// | [`gpu::ViewMut`], `*mut T` | Likewise a [`ViewMut`], a [`Shared`] or a `&mut Buffer` |
+/// | [`gpu::CompressedRows`] | A `&`[`Compressed`] of two axes, or a view of some of its rows |
 /// | Any other type | A value of that type |
 ///
 /// The memory is device, pinned or registered memory.

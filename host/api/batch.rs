@@ -117,7 +117,9 @@ impl<'a> Batch<'a> {
         let address = [src.place.address, dst.place.address];
         let fits = len <= MAX_BYTES
             && self.len < MOST_PIECES
-            && starts.iter().all(|start| start.place.is_mapped_in(self.context))
+            && starts
+                .iter()
+                .all(|start| start.place.is_mapped_in(self.context) && start.place.compressed.is_none())
             && ends.memory.contains(&Memory::Device)
             && address[0].abs_diff(address[1]) >= len;
         if fits {
@@ -201,7 +203,7 @@ impl<'a> Batch<'a> {
         let (address, len, Ends { memory, shift }) = self.pieces.flat(at);
         let (reach, loan) =
             (address[end]..address[end] + len, self.loans[self.pieces.ends_at[at] as usize][end].0);
-        let nature = (memory[end], shift[end], Some(self.context), None);
+        let nature = (memory[end], shift[end], Some(self.context), None, None);
         let number = at + self.flats_before.partition_point(|&flats| flats <= at);
         (Cow::Owned(Use { reach, axes: Default::default(), nature, writes: end == 1, loan }), number)
     }

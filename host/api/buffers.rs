@@ -6,6 +6,7 @@ use crate::base::terms::Memory;
 use crate::layout::array::Layout;
 use crate::layout::indices::{Index, MOST_INDICES, Summary};
 use crate::memory::buffer::Buffer;
+use crate::memory::compressed::Compressed;
 use crate::memory::given::{GivenList, StoredList};
 use crate::memory::indices::IndexList;
 use crate::memory::operand::{Sealed, Source};
@@ -58,6 +59,14 @@ impl Ferry {
     /// As [`buffer`](Self::buffer).
     pub fn pinned<T: Pod>(&self, shape: &[usize]) -> Result<Buffer<T>> {
         self.buffer(Memory::Pinned, shape)
+    }
+
+    /// A table of zeros whose rows, along the last axis, lie compressed in pinned memory.
+    ///
+    /// # Errors
+    /// As [`buffer`](Self::buffer); or unless its rows have 1 to 2^28 numbers.
+    pub fn compressed(&self, shape: &[usize]) -> Result<Compressed> {
+        Compressed::new(shape, |bytes| self.resources().zeroed(Memory::Pinned, bytes))
     }
 
     /// A row-major copy of `src` in any kind of memory.

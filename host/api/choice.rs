@@ -61,9 +61,10 @@ impl Ferry {
         request: &Request,
     ) -> Result<(Planner<'a>, Option<Recalled>)> {
         let transfer = &request.transfer;
-        // A copy between host arrays has only one route.
+        // A copy between host arrays has only one route, and so has one of a compressed table.
         let is_settled = transfer.axes.is_empty() && transfer.run_bytes() <= NEVER_DELAYED
-            || !transfer.touches(Memory::Device);
+            || !transfer.touches(Memory::Device)
+            || transfer.compressed_end().is_some();
         let recalled = if is_settled {
             None
         } else {

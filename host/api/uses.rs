@@ -6,11 +6,12 @@ use crate::layout::overlap::Runs;
 use crate::memory::untyped::{Loan, UntypedView};
 use cuferry_gpu::picks::Address;
 use smallvec::SmallVec;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
-/// What some memory is: its kind, its shift to the device's addresses, the context that those hold for, and
-/// its file.
-pub type Nature = (Memory, usize, Option<ContextId>, Option<Address>);
+/// What some memory is: its kind, its shift to the device's addresses, the context that those hold for, its
+/// file, and the width of its compressed rows.
+pub type Nature = (Memory, usize, Option<ContextId>, Option<Address>, Option<NonZeroU32>);
 
 /// Some bytes that are read, or written.
 #[derive(Clone)]
@@ -30,7 +31,7 @@ impl Use {
         Self {
             reach: place.address + reach.start..place.address + reach.end,
             axes: if layout.is_contiguous() { SmallVec::new() } else { layout.rising_axes().collect() },
-            nature: (place.memory, place.shift, place.context, place.file),
+            nature: (place.memory, place.shift, place.context, place.file, place.compressed),
             writes,
             loan: *loan,
         }

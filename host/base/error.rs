@@ -72,6 +72,16 @@ pub enum Error {
     Leased { position: usize, block: usize },
     #[error("{what} needs memory, not a file; copy it first")]
     InFile { what: &'static str },
+    #[error("{what} needs plain memory, not a compressed table; copy it first")]
+    IsCompressed { what: &'static str },
+    #[error(
+        "a compressed table moves in whole rows of {width} two-byte numbers, which shape {shape:?} with strides {strides:?} does not have"
+    )]
+    PartialRows { width: usize, shape: Vec<usize>, strides: Vec<isize> },
+    #[error(
+        "a copy between compressed tables takes each row to a row, not rows of {from} across rows of {to}"
+    )]
+    CrossedRows { from: usize, to: usize },
     #[error("cannot use the array: {cause}")]
     Tensor { cause: String },
     #[error("{cause}")]
@@ -82,7 +92,7 @@ pub enum Error {
     Route { route: Route, reason: Refusal },
     #[error("{what} needs {needed} memory, not {found} memory")]
     WrongMemory { what: &'static str, needed: &'static str, found: Memory },
-    #[error("the device memory at {address:#x} belongs to another device or context")]
+    #[error("the memory at {address:#x} belongs to another device or context")]
     ForeignMemory { address: usize },
     #[error(
         "the shared view at {address:#x} is not for this call: only the queue that holds a loan accepts it"

@@ -128,4 +128,6 @@ pub enum Refusal {
     Converts,
     #[error("only CPU threads can read a file")]
     File,
+    #[error("only `kernel` can expand and compress a table's rows")]
+    Compressed,
 }

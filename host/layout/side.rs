@@ -2,6 +2,7 @@
 
 use crate::base::terms::Memory;
 use cuferry_gpu::picks::Address;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 /// One end of a copy. It indexes pairs that hold the source's value first.
@@ -56,17 +57,36 @@ pub struct Side {
     pub element: Element,
     /// The [`OpenFile`](crate::base::files::OpenFile) that it lies in, if any. `address` is then an offset there.
     pub file: Option<Address>,
+    /// If it is a compressed table, the elements in each row. The copy takes those whole, and only kernels code them.
+    pub compressed: Option<NonZeroU32>,
 }
 
 impl Side {
     /// A side of plain bytes. A [`Transfer`](super::transfer::Transfer) gives it its own element.
     pub fn new(memory: Memory, address: usize, shift: usize) -> Self {
-        Self { memory, address, shift, in_temporary: false, element: Element::BYTE, file: None }
+        Self {
+            memory,
+            address,
+            shift,
+            in_temporary: false,
+            element: Element::BYTE,
+            file: None,
+            compressed: None,
+        }
     }
 
     /// The start of a plan's temporary.
     pub fn temporary(memory: Memory) -> Self {
         Self { in_temporary: true, ..Self::new(memory, 0, 0) }
+    }
+
+    /// Its kind of memory, for a message.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self { file: Some(_), .. } => "a file",
+            Self { compressed: Some(_), .. } => "compressed",
+            _ => self.memory.name(),
+        }
     }
 
     /// The first run's address in a kernel.

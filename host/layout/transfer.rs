@@ -156,6 +156,12 @@ impl Transfer {
         self.sides[End::Src].file.is_some()
     }
 
+    /// The first end that is a compressed table, if one is.
+    #[inline]
+    pub fn compressed_end(&self) -> Option<End> {
+        End::BOTH.into_iter().find(|&end| self.sides[end].compressed.is_some())
+    }
+
     /// Whether CPU threads can fail at it, so that one of ours must be there to see that.
     pub fn can_fail(&self) -> bool {
         self.has_unchecked_picks() || self.reads_a_file()
@@ -361,8 +367,7 @@ impl Clone for Transfer {
 
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [from, to] = self.memory();
-        let from = if self.reads_a_file() { "a file" } else { from.name() };
+        let [from, to] = self.sides.each_ref().map(Side::name);
         write!(f, "{} bytes from {from} to {to} memory", self.bytes())?;
         let extents: Vec<_> = self.axes.iter().map(|axis| axis.extent).collect();
         let pitch = |axis: usize, end: End| {

@@ -77,6 +77,7 @@ unsafe fn describe_rich(
 ) -> Result<Option<Request>> {
     let (mut picks, [src, dst]) = (Vec::new(), operands);
     let layouts = [src.spread(End::Src, context, &mut picks)?, dst.spread(End::Dst, context, &mut picks)?];
+    End::BOTH.into_iter().try_for_each(|end| operands[end].view.check_whole_rows(&layouts[end]))?;
     let mut transfer =
         Transfer::between([src.view.side(context)?, dst.view.side(context)?], layouts.each_ref())?;
     let mut holds = Vec::from_iter(operands.iter().flat_map(|operand| operand.resources()));
@@ -96,6 +97,12 @@ unsafe fn describe_rich(
     transfer.picks = picks;
     let may_overlap = may_overlap && (src.stack().or(dst.stack()).is_none() || any_arrays_meet(operands));
     let mut request = Request { holds, ..Request::new(transfer, &dst.view.layout, may_overlap)? };
+    if let [Some(from), Some(to)] =
+        operands.map(|operand| operand.view.place.compressed.map(|width| width.get() as usize))
+        && [from, to] != [request.transfer.run; 2]
+    {
+        return Err(Error::CrossedRows { from, to });
+    }
     // SAFETY: the caller's borrows are in force.
     unsafe { check_all_indices(operands, &mut request.transfer.picks, &request.clashes) }?;
     Ok(Some(request))

@@ -57,7 +57,7 @@ impl GivenList {
 
     /// Where the list lies, and for an `IndexList` where it lies sorted.
     fn locate(&self, context: ContextId, checked: bool) -> Result<(List, Option<[Address; 2]>)> {
-        self.view.place.check_not_file("an index list")?;
+        self.view.place.check_plain("an index list")?;
         self.view.aligned(self.kind.size())?;
         let (side, mut list) =
             (self.view.side(context)?, List { checked, ..List::nowhere(self.kind, self.len()?) });
@@ -137,8 +137,9 @@ impl From<UntypedView> for Operand {
 }
 
 impl Operand {
+    /// Whether it is a view, and not of a compressed table.
     pub(crate) fn is_view(&self) -> bool {
-        self.extras.is_none()
+        self.extras.is_none() && self.view.place.compressed.is_none()
     }
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {

@@ -51,8 +51,10 @@ pub fn check_layouts_alike([expected, found]: [&Layout; 2], array: usize) -> Res
 fn check_alike(first: &UntypedView, view: &UntypedView, array: usize) -> Result<()> {
     check_layouts_alike([&first.layout, &view.layout], array)?;
     let [expected, found] = [first.place, view.place];
-    let is_foreign = found.memory == Memory::Device && found.context != expected.context;
-    if expected.memory.is_host() != found.memory.is_host() || expected.file != found.file {
+    let is_foreign = found.needs_its_context() && found.context != expected.context;
+    if expected.memory.is_host() != found.memory.is_host()
+        || (expected.file, expected.compressed) != (found.file, found.compressed)
+    {
         return Err(Error::StackMemory { array, expected: expected.name(), found: found.name() });
     }
     if is_foreign { Err(Error::ForeignMemory { address: view.address() }) } else { found.check_process() }

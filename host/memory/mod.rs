@@ -4,6 +4,7 @@ pub mod allocation;
 pub mod available;
 pub mod buffer;
 pub mod cache;
+pub mod compressed;
 pub mod converted;
 pub mod describe;
 pub mod file;

@@ -7,6 +7,7 @@ use crate::base::fork::Process;
 use crate::base::terms::Memory;
 use crate::layout::side::Side;
 use cuferry_gpu::picks::Address;
+use std::num::NonZeroU32;
 
 /// An allocation's kind and addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub struct Place {
     pub context: Option<ContextId>,
     /// As [`Side::file`]. A file counts as pageable memory.
     pub file: Option<Address>,
+    /// As [`Side::compressed`]. Such a table is in pinned memory.
+    pub compressed: Option<NonZeroU32>,
     process: Process,
 }
 
@@ -40,12 +43,18 @@ impl Place {
             shift: 0,
             context: None,
             file: None,
+            compressed: None,
             process: Process::default(),
         }
     }
 
     pub fn in_file(file: &OpenFile) -> Self {
         Self { file: Some(file.address()), ..Self::pageable(0) }
+    }
+
+    /// The same memory as a table with compressed rows of this width.
+    pub fn compressed_in(self, width: Option<NonZeroU32>) -> Self {
+        Self { compressed: width, ..self }
     }
 
     /// Another address in the same kind of memory.
@@ -57,13 +66,16 @@ impl Place {
     pub fn name(&self) -> &'static str {
         match self.memory {
             _ if self.file.is_some() => "a file",
+            _ if self.compressed.is_some() => "a compressed table",
             Memory::Device => "device memory",
             _ => "host memory",
         }
     }
 
-    pub fn check_not_file(&self, what: &'static str) -> Result<()> {
-        self.file.map_or(Ok(()), |_| Err(Error::InFile { what }))
+    /// Refuses elements that do not lie at their addresses: those of a file or a compressed table.
+    pub fn check_plain(&self, what: &'static str) -> Result<()> {
+        self.file.map_or(Ok(()), |_| Err(Error::InFile { what }))?;
+        self.compressed.map_or(Ok(()), |_| Err(Error::IsCompressed { what }))
     }
 
     /// Refuses what the CPU cannot read in place.
@@ -71,7 +83,7 @@ impl Place {
         if !self.memory.is_host() {
             return Err(Error::WrongMemory { what, needed: "host", found: self.memory });
         }
-        self.check_not_file(what).and_then(|()| self.check_process())
+        self.check_plain(what).and_then(|()| self.check_process())
     }
 
     /// Asks the driver what `bytes` bytes at `address` are. For pinned memory, that may be the address of
@@ -106,18 +118,27 @@ impl Place {
         self.context == Some(context) && !self.process.is_inherited()
     }
 
+    /// Whether no other context can use it.
+    pub fn needs_its_context(&self) -> bool {
+        self.memory == Memory::Device || self.compressed.is_some()
+    }
+
     /// The same memory as another context sees it: pinned for one is ordinary host memory for the rest.
     pub fn seen_from(self, context: ContextId) -> Result<Self> {
         self.check_process()?;
-        match self.memory {
+        match self {
             _ if self.is_mapped_in(context) => Ok(self),
-            Memory::Device => Err(Error::ForeignMemory { address: self.address }),
+            _ if self.needs_its_context() => Err(Error::ForeignMemory { address: self.address }),
             _ => Ok(Self { file: self.file, ..Self::pageable(self.address) }),
         }
     }
 
     /// One end of a copy, `offset` bytes in.
     pub fn side(self, offset: usize) -> Side {
-        Side { file: self.file, ..Side::new(self.memory, self.address + offset, self.shift) }
+        Side {
+            file: self.file,
+            compressed: self.compressed,
+            ..Side::new(self.memory, self.address + offset, self.shift)
+        }
     }
 }

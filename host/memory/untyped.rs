@@ -63,6 +63,7 @@ impl UntypedView {
             let needed = "device, pinned or registered";
             return Err(Error::WrongMemory { what: "a kernel", needed, found: side.memory });
         }
+        self.place.check_plain("a kernel's view, slice or pointer")?;
         self.aligned(align_of::<T>())?;
         Ok(side.for_kernel())
     }
@@ -96,6 +97,45 @@ impl UntypedView {
         // SAFETY: the elements are aligned and mapped. Reading through the result is unsafe, and whoever
         // launches a kernel that does so promises that they are still borrowed.
         Ok(unsafe { gpu::View::from_raw(address, shape, strides, self.place.memory.is_host()) })
+    }
+
+    /// Refuses a `layout` of a compressed table that has only parts of its rows.
+    pub fn check_whole_rows(&self, layout: &Layout) -> Result<()> {
+        let Some(width) = self.place.compressed.map(|width| width.get() as usize) else { return Ok(()) };
+        // Rows never touch, so only a whole one has so many adjacent numbers.
+        let has_row =
+            width == 1 || layout.axes().any(|(extent, stride)| (extent, stride.abs()) == (width, 2));
+        if layout.is_empty() || has_row && layout.elem() == 2 {
+            return Ok(());
+        }
+        Err(Error::PartialRows { width, shape: layout.shape().to_vec(), strides: layout.strides().to_vec() })
+    }
+
+    /// Some rows of a compressed table as a kernel takes them, which is valid there for as long as they are.
+    pub fn kernel_rows(&self) -> Result<gpu::CompressedRows> {
+        let (Some(width), layout) = (self.place.compressed, &self.layout) else {
+            return Err(Error::WrongMemory {
+                what: "`CompressedRows`",
+                needed: "compressed",
+                found: self.place.memory,
+            });
+        };
+        let &[rows, _] = layout.shape() else {
+            return Err(Error::Rank { what: "the view", expected: 2, found: layout.shape().len() });
+        };
+        if rows > 0 {
+            let row = layout.index(0, 0)?;
+            self.check_whole_rows(&row).and(Error::limit(
+                "the width of the view",
+                row.len(),
+                width.get() as usize,
+                width.get() as usize,
+            ))?;
+            row.contiguous()?;
+        }
+        let (address, shape) = (self.place.side(layout.offset()).for_kernel(), [rows, width.get() as usize]);
+        // SAFETY: they are whole rows of the table. Whoever launches a kernel that reads them still borrows them.
+        Ok(unsafe { gpu::CompressedRows::from_raw(address, shape, layout.strides()[0]) })
     }
 
     /// The elements, if they are contiguous and aligned in host memory. `T` has the layout's size.

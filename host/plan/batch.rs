@@ -99,6 +99,7 @@ fn can_join(Request { transfer, overlaps, .. }: &Request) -> bool {
     !overlaps
         && !transfer.has_unchecked_picks()
         && transfer.conversion.is_none()
+        && transfer.compressed_end().is_none()
         && transfer.touches(Memory::Device)
         && !transfer.touches(Memory::Pageable)
 }

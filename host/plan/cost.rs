@@ -89,6 +89,9 @@ pub fn by_kernel(transfer: &Transfer, access: Access, profile: &Profile) -> f64 
             let sectors = Footprint::of(transfer, end).blocks(SECTOR);
             at_rate(sectors * SECTOR as f64, profile.kernel.within.gb_per_s)
         }
+        _ if access == Access::Compressed(end) => {
+            kernel_over_the_link(transfer, access, end, profile) / profile.tuning.compression_ratio
+        }
         _ => kernel_over_the_link(transfer, access, end, profile),
     };
     let elements = if let Access::Quads { .. } = access { transfer.runs() * transfer.run } else { 0 };

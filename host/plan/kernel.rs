@@ -31,6 +31,8 @@ pub enum Access {
     Tiles,
     /// Four elements at a time, each by itself, in accesses of `width` bytes on the leading side.
     Quads { width: usize },
+    /// A warp codes each block of the compressed table at this end.
+    Compressed(End),
 }
 
 impl Access {
@@ -39,6 +41,7 @@ impl Access {
         let run = transfer.run_bytes();
         let has_lines = |end| transfer.stretch(end) >= tuning.tile_shortest_line.max(2 * run);
         let tiled = !transfer.is_picked()
+            && transfer.compressed_end().is_none()
             && transfer.conversion.is_none()
             && run <= tuning.tile_longest_run
             && (tuning.tile_fewest_bytes..MOST_TILED_BYTES).contains(&transfer.bytes())
@@ -48,6 +51,9 @@ impl Access {
     }
 
     pub fn without_tiles(transfer: &Transfer) -> Self {
+        if let Some(table) = transfer.compressed_end() {
+            return Self::Compressed(table);
+        }
         if transfer.conversion.is_some() || quads::picks_within_rows(transfer) {
             return Self::Quads { width: Lines::of(transfer).width(leading_end(transfer)) };
         }
@@ -71,7 +77,7 @@ fn lead(transfer: &Transfer) -> Lead {
 
 /// The side whose order consecutive threads should follow.
 pub fn leading_end(transfer: &Transfer) -> End {
-    transfer.host_end().unwrap_or(End::Dst)
+    transfer.compressed_end().or(transfer.host_end()).unwrap_or(End::Dst)
 }
 
 /// A walk of `transfer`, which has at most `MAX_BYTES`, `N + 1` axes, and `L` lists that the device can read.

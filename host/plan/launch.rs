@@ -4,7 +4,7 @@ use super::kernel::{self, Access};
 use super::options::Options;
 use super::profile::Profile;
 use super::quads::Lines;
-use super::{sorting, tiling};
+use super::{compressed, sorting, tiling};
 use crate::base::terms::{MOST_CALLS, Memory, Refusal};
 use crate::layout::chunks::Chunks;
 use crate::layout::transfer::Transfer;
@@ -30,7 +30,7 @@ pub fn launches(
     if transfer.touches(Memory::Pageable) {
         return Err(Refusal::Pageable);
     }
-    if !transfer.touches(Memory::Device) {
+    if !transfer.touches(Memory::Device) && transfer.compressed_end().is_none() {
         return Err(Refusal::NoDevice);
     }
     sorting::use_stored_order(&mut transfer);
@@ -51,6 +51,7 @@ pub fn launches(
             Access::Words { columns, .. } | Access::Slots { columns } => {
                 kernel::grid(part.runs() * columns + 128 / access.width(), limit(access.width()), profile)
             }
+            Access::Compressed(_) => compressed::grid(&part, options, profile),
             _ => {
                 Lines::reorder(&mut part);
                 // A thread has one quad in flight, and not four words.

@@ -9,6 +9,7 @@ use super::profile::Profile;
 use super::sorting::Sort;
 use super::staging::Staging;
 use crate::base::terms::{Memory, Route};
+use crate::layout::side::Side;
 use crate::layout::transfer::Transfer;
 use smallvec::SmallVec;
 use std::fmt;
@@ -62,8 +63,7 @@ impl Leg {
 
 impl fmt::Display for Leg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [from, to] = self.transfer.memory();
-        let from = if self.transfer.reads_a_file() { "a file" } else { from.name() };
+        let [from, to] = self.transfer.sides.each_ref().map(Side::name);
         write!(f, "{} bytes from {from} to {to} memory by ", self.transfer.bytes())?;
         match &self.method {
             Method::Dma(DmaShape { rows, planes, calls, batched }) => {
@@ -77,6 +77,7 @@ impl fmt::Display for Leg {
                     Access::Words { width, .. } => write!(f, "{width}-byte words"),
                     Access::Slots { .. } => write!(f, "realigned 16-byte words"),
                     Access::Quads { .. } => write!(f, "quads of elements"),
+                    Access::Compressed(_) => write!(f, "compressed blocks"),
                     Access::Tiles => write!(f, "tiles that take {} bytes of shared memory", grid.shared),
                 }
             }

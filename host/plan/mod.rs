@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod batch_launch;
+pub mod compressed;
 pub mod cost;
 pub mod dma;
 pub mod explain;

@@ -1,6 +1,5 @@
 //! Makes a plan for each route, and chooses among them.
 
-use super::cost;
 use super::dma::DmaShape;
 use super::launch::launches;
 use super::leg::{Leg, Method, Plan};
@@ -10,6 +9,7 @@ use super::profile::Profile;
 use super::sorting::Sort;
 use super::staging::Staging;
 use super::whole_table::WholeTable;
+use super::{compressed, cost};
 use crate::base::error::{Error, Result};
 use crate::base::terms::{MOST_CALLS, Memory, Refusal, Route};
 use crate::layout::chunks::Chunks;
@@ -113,7 +113,9 @@ impl<'a> Planner<'a> {
         plan.legs.clear();
         (plan.route, plan.sort, plan.temporary, plan.micros) = (route, None, None, 0.0);
         let transfer = &request.transfer;
-        if request.overlaps {
+        if let Some(table) = transfer.compressed_end() {
+            self.code(plan, request, table, route)?;
+        } else if request.overlaps {
             let on_device = transfer.touches(Memory::Device) && !self.frugal;
             let memory = if on_device { Memory::Device } else { Memory::Pageable };
             plan.temporary = Some((memory, transfer.bytes()));
@@ -134,6 +136,33 @@ impl<'a> Planner<'a> {
             return Err(Refusal::NotCapturable);
         }
         Ok(())
+    }
+
+    /// A kernel expands or compresses the rows of a `table`. All else is left to a second leg, through a temporary.
+    fn code(&self, plan: &mut Plan, request: &Request, table: End, route: Route) -> Result<(), Refusal> {
+        if route != Route::Kernel {
+            return Err(Refusal::Compressed);
+        }
+        let mut transfer = request.transfer.clone();
+        transfer.convert_at(table.other());
+        transfer.simplify(table);
+        if compressed::is_direct(&transfer, table) {
+            self.add(plan, &transfer, route)?;
+            return if self.frugal { Ok(()) } else { self.sort_if_quicker(plan, &transfer) };
+        }
+        if self.frugal {
+            return Err(Refusal::NeedsMemory);
+        }
+        let (tuning, is_pageable) = (&self.profile.tuning, transfer.touches(Memory::Pageable));
+        let (memory, part_bytes, gap_us) = match is_pageable {
+            true => (Memory::Pinned, tuning.relay_bytes, tuning.host_call_us),
+            false => (Memory::Device, tuning.pack_bytes, tuning.call_us),
+        };
+        // No part ends within a row, and sides that overlap go in one.
+        let row_bytes = 2 * transfer.sides[table].compressed.map_or(0, |width| width.get() as usize);
+        let most = part_bytes.max(if request.overlaps { transfer.bytes() } else { row_bytes });
+        let route = |end, _: &Transfer| if end != table && is_pageable { Route::Cpu } else { Route::Kernel };
+        self.in_parts(plan, &transfer, (memory, most), gap_us, route)
     }
 
     /// Replaces a kernel's plan by one that first sorts the host's rows, if that is predicted to pay.

@@ -173,6 +173,8 @@ tuning! {
     quads_in_flight: usize = 256 * KIB, Reasoned, 1..=1 << 30;
     /// Beyond that they take more, up to this many.
     most_quads_each: usize = 8, Fitted, 1..=1024;
+    /// How many times as fast as plain numbers compressed ones cross the link, if they are like a model's.
+    compression_ratio: f64 = 1.38, Fitted, 0.5..=2.0;
     /// `pack` sends a whole table, and picks on the device, if that has at most this many bytes for each short run.
     whole_table_bytes: usize = 64, Reasoned, 0..=MIB;
     /// The most device scratch for `pack`. Such a part takes a thousand times as long as its two calls.

@@ -4,7 +4,7 @@ use crate::backend::device::{Backend, Compile, include_ptx};
 use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
-use cuferry_gpu::kernels::{batch, elements, few, resident, scatter, sort, strided, tiles};
+use cuferry_gpu::kernels::{batch, compressed, elements, few, resident, scatter, sort, strided, tiles};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -32,6 +32,8 @@ pub struct BuiltIn {
     pub words: EntryPoint<strided::FullParams>,
     pub slots: EntryPoint<strided::FullParams>,
     pub elements: EntryPoint<elements::Params>,
+    pub expand: EntryPoint<compressed::Params>,
+    pub compress: EntryPoint<compressed::Params>,
     pub count: EntryPoint<sort::Params>,
     pub place: EntryPoint<sort::Params>,
     pub distinct: EntryPoint<scatter::Params>,
@@ -54,6 +56,8 @@ impl BuiltIn {
             words: EntryPoint::find(&code, "cuferry_words", strided::words)?,
             slots: EntryPoint::find(&code, "cuferry_slots", strided::slots)?,
             elements: EntryPoint::find(&code, "cuferry_elements", elements::elements)?,
+            expand: EntryPoint::find(&code, "cuferry_expand", compressed::expand)?,
+            compress: EntryPoint::find(&code, "cuferry_compress", compressed::compress)?,
             count: EntryPoint::find(&code, "cuferry_count", sort::count)?,
             place: EntryPoint::find(&code, "cuferry_place", sort::place)?,
             distinct: EntryPoint::find(&code, "cuferry_distinct", scatter::distinct)?,

@@ -3,11 +3,12 @@
 use super::built_in::BuiltIn;
 use super::guards::Guards;
 use crate::backend::op::Op;
+use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use crate::plan::kernel::{Access, walk};
 use crate::plan::launch::Launch;
 use crate::plan::quads::Lines;
-use crate::plan::tiling;
+use crate::plan::{compressed, tiling};
 use cuferry_gpu::kernels::strided::{Bell, Params};
 
 /// The launch for a transfer whose lists the device can read.
@@ -17,6 +18,10 @@ pub fn launch(kernels: &BuiltIn, transfer: &Transfer, launch: &Launch, guards: &
         (Some(params), _) => kernels.tiles.launch(grid, tiling::addressed(params, transfer, bell)),
         (_, Access::Quads { .. }) => {
             kernels.elements.launch(grid, Lines::of(transfer).params(reports, veto, bell))
+        }
+        (_, Access::Compressed(table)) => {
+            let kernel = if table == End::Src { &kernels.expand } else { &kernels.compress };
+            kernel.launch(grid, compressed::params(transfer, reports, veto, bell))
         }
         (_, Access::Slots { .. }) => {
             kernels.slots.launch(grid, Params { bell, veto, walk: walk(transfer, reports) })

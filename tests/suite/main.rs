@@ -5,6 +5,7 @@
 mod batches;
 mod capture;
 mod common;
+mod compressed;
 mod conversions;
 mod crowds;
 mod failures;

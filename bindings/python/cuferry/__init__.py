@@ -8,15 +8,17 @@ import os
 from typing import Any
 
 from . import _native
-from ._memory import Registration, pinned, register
-from ._native import Array, View, copy, copy_many, explain, has_driver, synchronize
+from ._memory import Registration, compressed, pinned, register
+from ._native import Array, Compressed, View, copy, copy_many, explain, has_driver, synchronize
 from ._safetensors import load_safetensors
 
 __version__ = _native.VERSION
 __all__ = [
     "Array",
+    "Compressed",
     "Registration",
     "View",
+    "compressed",
     "copy",
     "copy_many",
     "explain",

@@ -10,6 +10,8 @@ import numpy
 CUDA = 2
 LEGACY_STREAM = 1
 UNORDERED = -1
+# How the names of the dtypes that NumPy lacks begin.
+NOT_IN_NUMPY = ("bfloat16", "float8_")
 LIBRARIES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numpy": "numpy", "cuferry": "cuferry"}
 
 
@@ -91,7 +93,7 @@ def as_factors(values: Any) -> Any:
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype of NumPy's or PyTorch's, which may be a name already."""
     name = str(dtype).removeprefix("torch.")
-    if (isinstance(dtype, str) and name.startswith(("bfloat16", "float8_"))) or type(dtype).__module__ == "torch":
+    if (isinstance(dtype, str) and name.startswith(NOT_IN_NUMPY)) or type(dtype).__module__ == "torch":
         return name
     if not numpy.dtype(dtype).isnative:
         raise TypeError(f"cannot use {dtype}, whose bytes are not in this machine's order")

@@ -7,7 +7,6 @@ _Goal: TypeAlias = Literal["balanced", "latency", "quiet"]
 
 VERSION: str
 
-@final
 class View:
     def __new__(cls, array: Any) -> View: ...
     @property
@@ -15,6 +14,11 @@ class View:
     @property
     def dtype(self) -> str: ...
     def __getitem__(self, index: Any, /) -> View: ...
+
+@final
+class Compressed(View):
+    def __new__(cls, shape: Sequence[int], gpu: int) -> Compressed: ...
+    def link_bytes(self) -> int: ...
 
 @final
 class Array:

@@ -70,7 +70,7 @@ pub fn read_safetensors(py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, 
         let dtype = name_of(tensor.dtype).and_then(data_type_named).ok_or_else(unknown)?;
         Ok((
             name,
-            View::in_file(
+            View::bare(
                 Tensor::in_file(&file, start + tensor.data_offsets.0, &tensor.shape, dtype).or_raise()?,
             ),
         ))

@@ -1,6 +1,7 @@
 //! The native half of cuferry's Python package. `cuferry/_native.pyi` has its types.
 
 mod array;
+mod compressed;
 mod copies;
 mod errors;
 mod files;
@@ -13,6 +14,8 @@ mod view;
 mod _native {
     #[pymodule_export]
     use super::array::{Array, Registration, allocate, register};
+    #[pymodule_export]
+    use super::compressed::Compressed;
     #[pymodule_export]
     use super::copies::{copy, copy_many, explain};
     #[pymodule_export]

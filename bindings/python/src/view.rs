@@ -12,7 +12,7 @@ use std::sync::Arc;
 /// Some elements of one or many arrays. `cuferry.view` makes one, and indexing it makes another; nothing moves.
 ///
 /// It keeps its arrays alive. Index arrays are read by each copy that uses it.
-#[pyclass(frozen, module = "cuferry")]
+#[pyclass(frozen, subclass, module = "cuferry")]
 #[derive(Clone)]
 pub struct View {
     pub tensor: Tensor,
@@ -36,13 +36,13 @@ impl View {
         Self { tensor, holds: [hold].into(), libraries, is_read_only }
     }
 
-    /// A view that keeps its own file open.
-    pub fn in_file(tensor: Tensor) -> Self {
+    /// A read-only view that holds nothing, as one of a file need not.
+    pub fn bare(tensor: Tensor) -> Self {
         Self { tensor, holds: SmallVec::new(), libraries: SmallVec::new(), is_read_only: true }
     }
 
     fn single(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Ok(view) = array.cast_exact::<Self>() { Ok(view.get().clone()) } else { import(array) }
+        if let Ok(view) = array.cast::<Self>() { Ok(view.get().clone()) } else { import(array) }
     }
 
     /// Also keeps what `other` keeps, and its order with that one's streams.
@@ -65,7 +65,7 @@ impl View {
             return Self::single(array);
         }
         let arrays = array.try_iter()?.map(|array| Self::single(&array?)).collect::<PyResult<Vec<_>>>()?;
-        let mut stack = Self::in_file(Tensor::stack(arrays.iter().map(|view| &view.tensor)).or_raise()?);
+        let mut stack = Self::bare(Tensor::stack(arrays.iter().map(|view| &view.tensor)).or_raise()?);
         arrays.iter().for_each(|array| stack.join(array));
         // One hold for all, so that a copy does not take as many.
         let holds = [Arc::new(std::mem::take(&mut stack.holds)) as _].into();

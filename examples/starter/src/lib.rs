@@ -7,6 +7,7 @@
 #![no_std]
 
 pub mod axpy;
+pub mod compressed_lookup;
 pub mod copy_bytes;
 pub mod copy_strided;
 pub mod diffuse;

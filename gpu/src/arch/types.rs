@@ -55,6 +55,12 @@ pub struct Word {
 }
 
 impl Word {
+    /// Its four little-endian `u32`s.
+    #[inline(always)]
+    pub fn quarters(self) -> [u32; 4] {
+        [self.lo as u32, (self.lo >> 32) as u32, self.hi as u32, (self.hi >> 32) as u32]
+    }
+
     /// The word of four little-endian `u32`s.
     #[inline(always)]
     pub fn from_quarters([a, b, c, d]: [u32; 4]) -> Self {

@@ -139,10 +139,7 @@ impl Quad {
                     let all = (first as *const u64).read();
                     unroll!(i < 4, { bits.low[i] = (all >> (16 * i)) as u32 & 0xFFFF });
                 }
-                _ => {
-                    let Word { lo, hi } = arch::load_word(first, 0..16);
-                    bits.low = [lo as u32, (lo >> 32) as u32, hi as u32, (hi >> 32) as u32];
-                }
+                _ => bits.low = arch::load_word(first, 0..16).quarters(),
             }
         }
         bits

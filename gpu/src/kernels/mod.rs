@@ -5,6 +5,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod batch;
+pub mod compressed;
 pub mod elements;
 pub mod few;
 pub mod lab;
@@ -34,6 +35,8 @@ export! {
     cuferry_words(strided::FullParams) = strided::words;
     cuferry_slots(strided::FullParams) = strided::slots;
     cuferry_elements(elements::Params) = elements::elements;
+    cuferry_expand(compressed::Params) = compressed::expand;
+    cuferry_compress(compressed::Params) = compressed::compress;
     cuferry_count(sort::Params) = sort::count;
     cuferry_place(sort::Params) = sort::place;
     cuferry_distinct(scatter::Params) = scatter::distinct;

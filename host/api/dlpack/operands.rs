@@ -39,6 +39,7 @@ impl<'a> Operands<'a> {
         let lowest = match home {
             Home::File(file) => return Ok(file.bytes().raw.place.at(start)),
             _ if layout.is_empty() => return Ok(Place::pageable(start)),
+            Home::Compressed(table, _) => return Ok(table.at(start)),
             _ => Place::classify(backend, start + reach.start, reach.len())?,
         };
         if matches!(home, Home::Device(_)) && lowest.memory == Memory::Pageable {

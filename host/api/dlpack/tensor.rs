@@ -4,8 +4,10 @@ use super::types::{self, are_same, data_type_name};
 use crate::base::error::{Error, Result};
 use crate::base::terms::MAX_RANK;
 use crate::layout::array::Layout;
+use crate::memory::compressed::Compressed;
 use crate::memory::file::SourceFile;
 use crate::memory::members::check_layouts_alike;
+use crate::memory::place::Place;
 use arrayvec::ArrayVec;
 use dlpark::ffi::{DLDataType, DLDeviceType, DLTensor};
 use smallvec::SmallVec;
@@ -17,6 +19,8 @@ pub(super) enum Home {
     Host,
     Device(u32),
     File(SourceFile),
+    /// The place of a compressed table, at address 0, and the GPU that it is for, if any.
+    Compressed(Place, Option<u32>),
 }
 
 #[derive(Clone)]
@@ -149,6 +153,17 @@ impl Tensor {
         Ok(Self::at(offset, dense, Home::File(file.clone()), dtype))
     }
 
+    /// A compressed table of the `Ferry` for GPU number `gpu`, or with `None` of the one for copies between host arrays.
+    pub fn compressed(table: &Compressed, gpu: Option<u32>) -> Self {
+        let (view, dtype) =
+            (table.view().raw, types::data_type_named("bfloat16").expect("it is a known type"));
+        Self::at(view.place.address, view.layout, Home::Compressed(view.place.at(0), gpu), dtype)
+    }
+
+    fn compressed_place(&self) -> Option<Place> {
+        if let Home::Compressed(place, _) = self.home { Some(place) } else { None }
+    }
+
     /// The stack of some plain arrays in memory, with a new axis 0.
     ///
     /// # Errors
@@ -177,6 +192,11 @@ impl Tensor {
                 ));
             }
             check_layouts_alike([&first.layout, &tensor.layout], array)?;
+            if tensor.compressed_place() != first.compressed_place() {
+                return refuse(format!(
+                    "of arrays 0 and {array} of the stack, only one is compressed, or their widths or GPUs differ"
+                ));
+            }
             starts.push(tensor.starts[0] + tensor.layout.reach().start);
         }
         let layout = first.layout.rebased().replace_axes(0, 0, starts.len())?;
@@ -188,10 +208,11 @@ impl Tensor {
         if let Home::Device(ordinal) = self.home { Some(ordinal) } else { None }
     }
 
-    /// Those of it and its index lists, for each that is on a GPU.
+    /// Those of it and its index lists, for each that is on a GPU or is compressed for one.
     pub fn devices(&self) -> impl Iterator<Item = u32> {
         let lists = self.picking.iter().flat_map(|picking| &picking.lists);
-        self.device().into_iter().chain(lists.filter_map(Self::device))
+        let own = if let Home::Compressed(_, gpu) = self.home { gpu } else { self.device() };
+        own.into_iter().chain(lists.filter_map(Self::device))
     }
 
     /// The type of its elements.

@@ -1,0 +1,55 @@
+//! What the kernels that expand and compress rows need to know of a transfer.
+
+use super::kernel;
+use super::lookups::{Reports, dimension, lookups};
+use super::options::Options;
+use super::profile::Profile;
+use crate::base::terms::Memory;
+use crate::layout::side::End;
+use crate::layout::transfer::Transfer;
+use cuferry_gpu::arch::{Grid, WARP};
+use cuferry_gpu::compressed::{BLOCK, ROOM};
+use cuferry_gpu::index::{Dimensions, Divisor, Pair};
+use cuferry_gpu::kernels::compressed::Params;
+use cuferry_gpu::kernels::strided::Bell;
+use cuferry_gpu::picks::Address;
+use cuferry_gpu::walk::ITEMS_PER_THREAD;
+
+/// Whether one kernel can make a transfer that is in the order of its `table`: the other side has plain,
+/// contiguous rows of the same numbers, which the device can reach.
+pub fn is_direct(transfer: &Transfer, table: End) -> bool {
+    let other = &transfer.sides[table.other()];
+    transfer.sides[table].compressed.is_some_and(|width| width.get() as usize == transfer.run)
+        && other.compressed.is_none()
+        && other.memory != Memory::Pageable
+        && transfer.conversion.is_none()
+        && transfer.bits(table.other()).is_multiple_of(2)
+}
+
+fn blocks(transfer: &Transfer) -> usize {
+    transfer.runs() * transfer.run.div_ceil(BLOCK)
+}
+
+/// A warp for each block of a direct transfer, or for a long one the few that fill the link.
+pub fn grid(transfer: &Transfer, options: &Options, profile: &Profile) -> Grid {
+    let limit = kernel::block_limit(transfer.bytes(), 16, options, &profile.tuning);
+    let grid = kernel::grid(blocks(transfer) * WARP as usize * ITEMS_PER_THREAD, limit, profile);
+    Grid { shared: grid.threads / WARP * ROOM as u32, ..grid }
+}
+
+/// The parameters for a direct transfer whose lists the device can read.
+pub fn params(transfer: &Transfer, reports: &Reports, veto: Option<Address>, bell: Bell) -> Params {
+    assert!(transfer.compressed_end().is_some_and(|table| is_direct(transfer, table)), "{transfer}");
+    let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
+    Params {
+        bell,
+        veto,
+        base: Pair { src, dst },
+        items: blocks(transfer) as u32,
+        width: transfer.run as u32,
+        blocks: Divisor::new(transfer.run.div_ceil(BLOCK) as u32),
+        lookups: lookups(transfer, 0..transfer.axes.len(), reports),
+        rows: Dimensions::collect(transfer.axes.iter().rev().map(dimension))
+            .expect("there is room for every axis"),
+    }
+}
