@@ -75,6 +75,11 @@ pub trait Stream: Progress {
     /// or is another context's. The driver would take copies on either.
     fn check_usable(&self) -> Result<()>;
 
+    /// The second half of that, for a stream that is known not to capture.
+    fn check_context(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether work that is put here goes into a graph.
     #[cfg(feature = "dlpack")]
     fn is_capturing(&self) -> bool {

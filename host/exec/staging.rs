@@ -78,9 +78,9 @@ impl StagedCopy<'_> {
     }
 
     /// Whether the link is waiting for the threads, at this segment. The ring's first round shows nothing of that.
-    /// Reading a file is so much slower than copying that any wait of the link's shows it.
     fn is_link_ahead(&self, segment: usize, chunk: &Transfer) -> bool {
-        let lead = if chunk.reads_a_file() { 0 } else { self.resources.profile.tuning.link_lead };
+        let tuning = &self.resources.profile.tuning;
+        let lead = if chunk.reads_a_file() { tuning.file_link_lead } else { tuning.link_lead };
         segment >= SLOTS && self.open.load(Ordering::Relaxed) > segment + lead
     }
 

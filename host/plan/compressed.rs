@@ -38,16 +38,26 @@ pub fn grid(transfer: &Transfer, options: &Options, profile: &Profile) -> Grid {
 }
 
 /// The parameters for a direct transfer whose lists the device can read.
-pub fn params(transfer: &Transfer, reports: &Reports, veto: Option<Address>, bell: Bell) -> Params {
+pub fn params(
+    transfer: &Transfer,
+    grid: Grid,
+    reports: &Reports,
+    veto: Option<Address>,
+    bell: Bell,
+) -> Params {
     assert!(transfer.compressed_end().is_some_and(|table| is_direct(transfer, table)), "{transfer}");
     let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
+    // With an even number of both, the same warps would get every row's last block, which may be short.
+    let (warps, per_row) = (grid.blocks * (grid.threads / WARP), transfer.run.div_ceil(BLOCK));
+    let spares_one = per_row.is_multiple_of(2) && (2..blocks(transfer)).contains(&(warps as usize));
     Params {
         bell,
         veto,
         base: Pair { src, dst },
         items: blocks(transfer) as u32,
+        warps: warps - u32::from(spares_one),
         width: transfer.run as u32,
-        blocks: Divisor::new(transfer.run.div_ceil(BLOCK) as u32),
+        blocks: Divisor::new(per_row as u32),
         lookups: lookups(transfer, 0..transfer.axes.len(), reports),
         rows: Dimensions::collect(transfer.axes.iter().rev().map(dimension))
             .expect("there is room for every axis"),

@@ -32,7 +32,9 @@ pub fn by_dma(transfer: &Transfer, shape: &DmaShape, profile: &Profile) -> f64 {
     let flat =
         at_rate(transfer.bytes() as f64, if pageable { costs.pageable_gb_per_s } else { costs.gb_per_s });
     if transfer.axes.is_empty() {
-        return costs.latency_us + flat;
+        let [src, dst] = [transfer.sides[0].address, transfer.sides[1].address];
+        let is_shifted = transfer.host_end().is_none() && !src.wrapping_sub(dst).is_multiple_of(16);
+        return costs.latency_us + if is_shifted { tuning.shifted_device_factor * flat } else { flat };
     }
     let (runs, more_calls) = (transfer.runs() as f64, (shape.calls - 1) as f64);
     if pageable {

@@ -29,8 +29,11 @@ pub struct Staging {
     latency_us: f64,
 }
 
-fn segment_bytes(wanted: usize, profile: &Profile) -> usize {
-    wanted.max(profile.tuning.smallest_segment).next_power_of_two()
+/// For a transfer that would have so many `segments`, if each did not cost a call.
+fn segment_bytes(bytes: usize, segments: usize, Profile { tuning, .. }: &Profile) -> usize {
+    // With this size the calls take as long as the one segment that overlaps nothing.
+    let balanced = bytes.saturating_mul(tuning.segment_call_bytes).isqrt();
+    (bytes / segments).max(balanced).max(tuning.smallest_segment).next_power_of_two()
 }
 
 impl Staging {
@@ -52,7 +55,7 @@ impl Staging {
             [host, host.other()].map(|end| checked.leg(end, Side::temporary(Memory::Pinned)));
         // Short runs leave their lines in the cores' caches, which fewer, larger segments reuse later.
         let segments = tuning.segments / if transfer.stretch(host) >= tuning.long_run_bytes { 1 } else { 2 };
-        let segment_bytes = segment_bytes(transfer.bytes() / segments, profile);
+        let segment_bytes = segment_bytes(transfer.bytes(), segments, profile);
         let (crossing_us, latency_us) = if by_kernel {
             (cost::by_kernel(&link, Access::of(&link, tuning), profile), profile.kernel.of(way).latency_us)
         } else {
@@ -104,7 +107,7 @@ impl Staging {
         let alone_us =
             transfers.iter().map(|transfer| cost::on_one_thread(transfer, profile) + costs.piece_us).sum();
         let crossing_us = cost::at_rate(bytes as f64, costs.gb_per_s).max(calls as f64 * costs.piece_us);
-        let segment_bytes = segment_bytes(bytes / profile.tuning.segments, profile);
+        let segment_bytes = segment_bytes(bytes, profile.tuning.segments, profile);
         Self::new(host, segment_bytes, [alone_us, crossing_us, costs.latency_us], profile)
     }
 

@@ -11,7 +11,7 @@ use crate::layout::transfer::Transfer;
 use cuferry_gpu::arch::{Grid, WARP};
 use cuferry_gpu::index::{Dimension, Dimensions, Divisor, Pair};
 use cuferry_gpu::kernels::strided::Bell;
-use cuferry_gpu::kernels::tiles::{Cut, Lines, Params, UNIT_MARGIN};
+use cuferry_gpu::kernels::tiles::{Cut, Lines, NO_SWIZZLE, Params, UNIT_MARGIN};
 use cuferry_gpu::walk::{Columns, EdgeWords, ITEMS_PER_THREAD, Lead};
 
 /// The swizzle that best spreads eight reads `stride` bytes apart over shared memory's banks.
@@ -24,7 +24,7 @@ fn swizzle(stride: usize) -> u32 {
         (0..8).map(|lane| lane * stride).for_each(|at| banks[(at >> 4 ^ at >> shift) & 7] += 1);
         banks.into_iter().max()
     };
-    (7..16).rev().min_by_key(|&shift| clashes(shift)).unwrap_or(15)
+    (7..16).chain([NO_SWIZZLE]).rev().min_by_key(|&shift| clashes(shift)).unwrap_or(NO_SWIZZLE)
 }
 
 /// The kernel's parameters, but for what [`addressed`] adds, and its grid of at most `limit` blocks.

@@ -112,6 +112,8 @@ tuning! {
     ragged_row_factor: f64 = 3.5, Fitted, 1.0..=100.0;
     /// How many times as long as a flat copy a strided one takes within the device.
     strided_device_factor: f64 = 2.0, Fitted, 1.0..=100.0;
+    /// The same for a flat one whose two ends differ in their alignment.
+    shifted_device_factor: f64 = 1.32, Fitted, 1.0..=100.0;
     /// A 2D copy needs this many rows to beat the batch call's plain copies.
     fewest_rows: usize = 3, Fitted, 1..=1024;
     /// Up to this many plain copies are quicker one by one than by the batch call.
@@ -225,6 +227,8 @@ tuning! {
     smallest_segment: usize = 256 * KIB, Fitted, 16 * KIB..=256 * KIB;
     /// The segments in a transfer, between those two sizes.
     segments: usize = 16, Fitted, 2..=1024;
+    /// A call to the driver costs as much as filling a segment with this many bytes. Short transfers take fewer for that.
+    segment_call_bytes: usize = 64 * KIB, Fitted, 0..=MIB;
     /// The fewest bytes of a segment that are worth a thread.
     smallest_part: usize = 16 * KIB, Fitted, KIB..=MIB;
     /// The most threads for one segment.
@@ -233,6 +237,8 @@ tuning! {
     filling_bytes: usize = 32 * MIB, Reasoned, 1..=1024 * MIB;
     /// With more than this many segments ready for the threads, it is they and not the link that set the pace.
     link_lead: usize = 3, Fitted, 0..=7;
+    /// The same for a file, which is so much slower to read that any wait of the link's shows it.
+    file_link_lead: usize = 0, Fitted, 0..=7;
     /// With this many helpers at work, the calling thread only feeds the driver.
     enough_helpers: usize = 4, Fitted, 1..=64;
     /// Microseconds between that thread's questions to the driver, whose lock other threads need too.

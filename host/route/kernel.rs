@@ -21,7 +21,7 @@ pub fn launch(kernels: &BuiltIn, transfer: &Transfer, launch: &Launch, guards: &
         }
         (_, Access::Compressed(table)) => {
             let kernel = if table == End::Src { &kernels.expand } else { &kernels.compress };
-            kernel.launch(grid, compressed::params(transfer, reports, veto, bell))
+            kernel.launch(grid, compressed::params(transfer, grid, reports, veto, bell))
         }
         (_, Access::Slots { .. }) => {
             kernels.slots.launch(grid, Params { bell, veto, walk: walk(transfer, reports) })

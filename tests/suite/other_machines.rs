@@ -7,11 +7,13 @@ use cuferry::{Config, DeviceInfo, Error, Ferry, Memory, Profile, Ptx, Result, Ro
 crate::tests!(
     batches_use_the_devices_address_of_registered_memory,
     a_device_alias_is_not_taken_for_a_host_address,
-    an_older_driver_gets_the_older_ptx,
     bulk_copies_have_the_form_that_every_later_card_runs_itself,
     the_librarys_ptx_has_no_benchmark_kernels,
     the_built_in_profile_follows_the_link_and_the_memory,
 );
+// libNVVM marks both versions with its own number, so an older driver loads neither.
+#[cfg(not(feature = "rust-cuda"))]
+crate::tests!(an_older_driver_gets_the_older_ptx);
 crate::on_each_backend!(a_very_long_batch_takes_several_driver_calls);
 
 /// Registers ones, of which the device sees twos at another address, and calls `test` with that address.
@@ -64,6 +66,7 @@ fn a_very_long_batch_takes_several_driver_calls(ferry: &Ferry) -> Result<()> {
     Ok(())
 }
 
+#[cfg_attr(feature = "rust-cuda", expect(dead_code))]
 fn an_older_driver_gets_the_older_ptx() -> Result<()> {
     let mut older = Simulation::default();
     older.newest_ptx = Some((8, 2));

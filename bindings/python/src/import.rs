@@ -26,6 +26,8 @@ pub struct Library {
     name: String,
 }
 
+static KNOWN: Mutex<Vec<(Py<PyType>, &Library)>> = Mutex::new(Vec::new());
+
 pub fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     Ok(MODULE.get_or_try_init(py, || py.import("cuferry._libraries").map(Bound::unbind))?.bind(py).clone())
@@ -37,10 +39,13 @@ fn raised(py: Python<'_>) -> PyErr {
 }
 
 impl Library {
+    fn known(class: &Bound<'_, PyType>) -> Option<&'static Self> {
+        KNOWN.lock().iter().find(|known| known.0.is(class)).map(|known| known.1)
+    }
+
     fn of(array: &Bound<'_, PyAny>) -> PyResult<&'static Self> {
-        static KNOWN: Mutex<Vec<(Py<PyType>, &Library)>> = Mutex::new(Vec::new());
         let (py, class) = (array.py(), array.get_type());
-        if let Some(&(_, library)) = KNOWN.lock().iter().find(|known| known.0.is(&class)) {
+        if let Some(library) = Self::known(&class) {
             return Ok(library);
         }
         let name: String = helpers(py)?.call_method1("library_of", (&class,))?.extract()?;
@@ -137,6 +142,12 @@ fn export<'py>(array: &Bound<'py, PyAny>, library: &str) -> PyResult<(Bound<'py,
         return Ok((capsule, None));
     }
     helpers(py)?.call_method1(intern!(py, "export"), (array, library))?.extract()
+}
+
+/// A view of a PyTorch tensor of a type that has been seen before. Anything else gives `None`.
+pub fn import_quickly(array: &Bound<'_, PyAny>) -> Option<View> {
+    let library = Library::known(&array.get_type())?;
+    borrow_from_torch(array, library, library.exchange()?.dltensor_from_py_object_no_sync?).ok()
 }
 
 pub fn import(array: &Bound<'_, PyAny>) -> PyResult<View> {

@@ -1,5 +1,7 @@
 //! NumPy's rules for an index, worked out on a shape alone. `cuferry._indexing` vets its arrays.
 
+use crate::import::import_quickly;
+use crate::view::View;
 use cuferry::dlpack::Span;
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
@@ -7,23 +9,34 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyEllipsis, PyInt, PySlice, PyTuple};
 
 /// What an index does to a view.
-pub struct Resolved<'py> {
+pub struct Resolved {
     /// The positions that it keeps along each axis.
     pub spans: Vec<Span>,
     /// The axes that remain, in their new order. `None` is a new axis.
     pub order: Vec<Option<usize>>,
     /// The place in `order` of the first list's axis. A second one's follows it.
     pub axis: usize,
-    pub lists: Vec<Bound<'py, PyAny>>,
+    pub lists: Vec<View>,
 }
 
-/// An item of an index as an `int`, or as an array of positions in a type that copies take.
-fn integer_or_list<'py>(item: &Bound<'py, PyAny>, extent: usize) -> PyResult<Bound<'py, PyAny>> {
+#[expect(clippy::large_enum_variant, reason = "each is taken apart at once")]
+enum Item<'py> {
+    Integer(Bound<'py, PyAny>),
+    /// Positions, in a type that copies take.
+    List(View),
+}
+
+fn integer_or_list<'py>(item: &Bound<'py, PyAny>, extent: usize) -> PyResult<Item<'py>> {
     static VET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     if item.is_exact_instance_of::<PyInt>() {
-        return Ok(item.clone());
+        return Ok(Item::Integer(item.clone()));
     }
-    VET.import(item.py(), "cuferry._indexing", "integer_or_array")?.call1((item, extent))
+    // The usual list needs no vetting, which would take longer than all the rest.
+    if let Some(list) = import_quickly(item).filter(|list| list.tensor.is_index_list()) {
+        return Ok(Item::List(list));
+    }
+    let item = VET.import(item.py(), "cuferry._indexing", "integer_or_array")?.call1((item, extent))?;
+    if item.is_instance_of::<PyInt>() { Ok(Item::Integer(item)) } else { View::single(&item).map(Item::List) }
 }
 
 fn position(integer: &Bound<'_, PyAny>, axis: usize, extent: usize) -> PyResult<usize> {
@@ -39,7 +52,7 @@ fn span(slice: &Bound<'_, PySlice>, extent: usize) -> PyResult<Span> {
     Ok(Span { start: kept.start.max(0) as usize, len: kept.slicelength, step })
 }
 
-pub fn resolve<'py>(shape: &[usize], index: &Bound<'py, PyAny>) -> PyResult<Resolved<'py>> {
+pub fn resolve(shape: &[usize], index: &Bound<'_, PyAny>) -> PyResult<Resolved> {
     let items = index.cast::<PyTuple>().map_or_else(|_| vec![index.clone()], |items| items.iter().collect());
     let ellipses = items.iter().filter(|item| item.is_instance_of::<PyEllipsis>()).count();
     let named = items.iter().filter(|item| !item.is_none()).count() - ellipses;
@@ -64,12 +77,12 @@ pub fn resolve<'py>(shape: &[usize], index: &Bound<'py, PyAny>) -> PyResult<Reso
             order.push(Some(axis));
             axis += 1;
         } else {
-            let item = integer_or_list(item, shape[axis])?;
-            if item.is_instance_of::<PyInt>() {
-                spans[axis] = Span { start: position(&item, axis, shape[axis])?, len: 1, step: 1 };
-            } else {
-                picked.push(Some(axis));
-                lists.push(item);
+            match integer_or_list(item, shape[axis])? {
+                Item::Integer(at) => spans[axis] = Span { start: position(&at, axis, shape[axis])?, len: 1, step: 1 },
+                Item::List(list) => {
+                    picked.push(Some(axis));
+                    lists.push(list);
+                }
             }
             advanced.push((place, order.len()));
             axis += 1;

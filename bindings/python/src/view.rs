@@ -41,7 +41,7 @@ impl View {
         Self { tensor, holds: SmallVec::new(), libraries: SmallVec::new(), is_read_only: true }
     }
 
-    fn single(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn single(array: &Bound<'_, PyAny>) -> PyResult<Self> {
         if let Ok(view) = array.cast::<Self>() { Ok(view.get().clone()) } else { import(array) }
     }
 
@@ -92,7 +92,6 @@ impl View {
     fn __getitem__(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
         let Resolved { spans, order, axis, lists } = resolve(&self.tensor.shape(), index)?;
         let mut view = Self { tensor: self.tensor.select(&spans, &order).or_raise()?, ..self.clone() };
-        let lists = lists.iter().map(Self::single).collect::<PyResult<Vec<_>>>()?;
         if !lists.is_empty() {
             view.tensor =
                 view.tensor.pick(axis, &Vec::from_iter(lists.iter().map(|list| &list.tensor))).or_raise()?;

@@ -13,6 +13,10 @@ pub struct Numbers {
     pub rests: [u32; 8],
 }
 
+/// The same numbers as they lie in memory. The warp goes on until it needs them.
+#[derive(Clone, Copy, Default)]
+pub struct Loading([[u32; 4]; 4]);
+
 /// This thread's number in its warp.
 #[inline(always)]
 pub fn lane() -> u32 {
@@ -50,11 +54,21 @@ impl Numbers {
         ]
     }
 
+    /// Takes the loaded words apart.
+    #[inline(always)]
+    pub fn of(Loading(words): Loading) -> Self {
+        let mut numbers = Self::default();
+        unroll!(four < 8, {
+            numbers.set(four, [words[four / 2][four % 2 * 2], words[four / 2][four % 2 * 2 + 1]])
+        });
+        numbers
+    }
+
     /// # Safety
     /// The warp may read `len` aligned numbers at `at`, at most a block.
     #[inline(always)]
-    pub unsafe fn load(at: usize, len: u32) -> Self {
-        let (mut words, mut numbers) = ([[0; 4]; 4], Self::default());
+    pub unsafe fn load(at: usize, len: u32) -> Loading {
+        let mut words = [[0; 4]; 4];
         unroll!(i < 4, {
             let (at, count) = word(at, len, i);
             if count == PER_WORD && at.is_multiple_of(16) {
@@ -70,10 +84,7 @@ impl Numbers {
                 });
             }
         });
-        unroll!(four < 8, {
-            numbers.set(four, [words[four / 2][four % 2 * 2], words[four / 2][four % 2 * 2 + 1]])
-        });
-        numbers
+        Loading(words)
     }
 
     /// # Safety

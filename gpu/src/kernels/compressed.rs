@@ -18,6 +18,8 @@ pub struct Params {
     pub base: Pair,
     /// Blocks of numbers in all, fewer than 2^31.
     pub items: u32,
+    /// The warps that take them in turn. Any others idle.
+    pub warps: u32,
     /// Numbers in a row.
     pub width: u32,
     /// Blocks in a row.
@@ -28,19 +30,13 @@ pub struct Params {
     pub rows: Dimensions<16>,
 }
 
-/// This warp's first item, the step to its next, and its room.
-#[inline(always)]
-fn warp() -> (u32, u32, usize) {
-    let (own, warps) = (arch::thread_index() / WARP, arch::block_threads() / WARP);
-    let room = arch::shared_memory() as usize + own as usize * ROOM;
-    (arch::block_index() * warps + own, arch::grid_blocks() * warps, room)
-}
-
 impl Params {
     #[inline(always)]
-    unsafe fn items(&self) -> u32 {
+    unsafe fn turns(&self, expands: bool) -> Turns<'_> {
+        let warp = arch::block_index() * (arch::block_threads() / WARP) + arch::thread_index() / WARP;
         // SAFETY: the launcher vouches for `veto`.
-        if unsafe { is_vetoed(self.veto) } { 0 } else { self.items }
+        let idles = warp >= self.warps || unsafe { is_vetoed(self.veto) };
+        Turns { params: self, item: if idles { self.items } else { warp }, expands }
     }
 
     /// An item's block, which is empty if its row is left out, and the address of its plain numbers.
@@ -66,40 +62,71 @@ impl Params {
     }
 }
 
+/// One warp's items.
+struct Turns<'a> {
+    params: &'a Params,
+    item: u32,
+    expands: bool,
+}
+
+impl Turns<'_> {
+    #[inline(always)]
+    fn has_more(&self) -> bool {
+        self.item < self.params.items
+    }
+
+    /// Locates the next item. After the last, the blocks are empty.
+    #[inline(always)]
+    unsafe fn next(&mut self) -> (Block, usize) {
+        if !self.has_more() {
+            return Default::default();
+        }
+        let item = self.item;
+        self.item = arch::opaque(item + self.params.warps);
+        // SAFETY: the launcher vouches for the parameters, and the item is one of theirs.
+        unsafe { self.params.locate(item, self.expands) }
+    }
+}
+
+#[inline(always)]
+fn room() -> usize {
+    arch::shared_memory() as usize + (arch::thread_index() / WARP) as usize * ROOM
+}
+
 /// Copies from a compressed table. Each block is fetched while the one before it is decoded.
 #[inline(always)]
 pub unsafe fn expand(params: Params) {
-    let (mut item, step, room) = warp();
     let ((mut block, mut dst), mut fetched) = ((Block::default(), 0), Default::default());
     // SAFETY: the launcher vouches for the parameters. The threads of a warp take every branch alike.
     unsafe {
-        let count = params.items();
-        while item < count || block.len() > 0 {
-            let next = if item < count { params.locate(item, true) } else { Default::default() };
-            block.stash(fetched, room);
+        let mut turns = params.turns(true);
+        while turns.has_more() || block.len() > 0 {
+            let next = turns.next();
+            block.stash(fetched, room());
             fetched = next.0.fetch();
             if block.len() > 0 {
-                block.expand(room).store(dst, block.len());
+                block.expand(room()).store(dst, block.len());
             }
-            ((block, dst), item) = (next, arch::opaque(item + step));
+            (block, dst) = next;
         }
         params.bell.ring();
     }
 }
 
-/// Copies to a compressed table.
+/// Copies to a compressed table. Each block is loaded while the one before it is coded.
 #[inline(always)]
 pub unsafe fn compress(params: Params) {
-    let (mut item, step, room) = warp();
+    let (mut block, mut loading) = (Block::default(), Default::default());
     // SAFETY: the launcher vouches for the parameters. The threads of a warp take every branch alike.
     unsafe {
-        let count = params.items();
-        while item < count {
-            let (block, src) = params.locate(item, false);
+        let mut turns = params.turns(false);
+        while turns.has_more() || block.len() > 0 {
+            let ((next, src), numbers) = (turns.next(), Numbers::of(loading));
+            loading = Numbers::load(src, next.len());
             if block.len() > 0 {
-                block.compress(Numbers::load(src, block.len()), room);
+                block.compress(numbers, room());
             }
-            item = arch::opaque(item + step);
+            block = next;
         }
         params.bell.ring();
     }

@@ -21,6 +21,9 @@ pub const TILE_AXES: usize = 8;
 /// Entries of the unit table beyond one period, so that a word's entries are adjacent.
 pub const UNIT_MARGIN: u32 = 16;
 
+/// The [`swizzle`](Params::swizzle) that moves nothing.
+pub const NO_SWIZZLE: u32 = 31;
+
 /// An axis of which a tile holds a part.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -67,7 +70,7 @@ pub struct Params {
     pub unit: u32,
     /// The offset in the loaded tile of the first destination line's first unit.
     pub origin: u32,
-    /// The offset bits from here on, at least 7, choose the bank of each loaded word.
+    /// The offset bits from here on, at least 7, choose the bank of each loaded word. Or [`NO_SWIZZLE`].
     pub swizzle: u32,
     /// The offset of the loaded tile's last unit.
     pub last_unit: u32,
@@ -192,26 +195,39 @@ impl Tiler<'_> {
         }
     }
 
-    /// The word whose unit number `i` is at `offset(i)` in the loaded tile.
+    /// The word whose unit number `i` is at `offset(i)` in the loaded tile, before that is swizzled.
     #[inline(always)]
-    unsafe fn gather<const UNIT: usize>(&self, offset: impl Fn(u32) -> u32) -> Word {
+    unsafe fn gather<const UNIT: usize, const WHOLE: bool>(&self, offset: impl Fn(u32) -> u32) -> Word {
+        // SAFETY: the caller vouches that each offset is an aligned unit of the loaded tile.
+        unsafe {
+            // With narrow units, swizzling would be half of the work.
+            if WHOLE && UNIT < 4 && self.params.swizzle == NO_SWIZZLE {
+                return self.assemble::<UNIT>(offset);
+            }
+            self.assemble::<UNIT>(
+                #[inline(always)]
+                |i| self.swizzled(offset(i)),
+            )
+        }
+    }
+
+    /// The word whose unit number `i` is at `offset(i)` in shared memory.
+    #[inline(always)]
+    unsafe fn assemble<const UNIT: usize>(&self, offset: impl Fn(u32) -> u32) -> Word {
         let mut parts = [0u32; 4];
         // SAFETY: the caller vouches that each offset is an aligned unit of the loaded tile.
         unsafe {
             match UNIT {
-                16 => return arch::load_word(self.shared + self.swizzled(offset(0)) as usize, 0..16),
+                16 => return arch::load_word(self.shared + offset(0) as usize, 0..16),
                 8 => {
-                    return Word {
-                        lo: self.base.load::<8>(self.swizzled(offset(0))),
-                        hi: self.base.load::<8>(self.swizzled(offset(1))),
-                    };
+                    return Word { lo: self.base.load::<8>(offset(0)), hi: self.base.load::<8>(offset(1)) };
                 }
                 _ => {}
             }
             unroll!(i < 16, {
                 if i * UNIT < 16 {
-                    parts[i * UNIT / 4] |= (self.base.load::<UNIT>(self.swizzled(offset(i as u32))) as u32)
-                        << (i * UNIT % 4 * 8);
+                    parts[i * UNIT / 4] |=
+                        (self.base.load::<UNIT>(offset(i as u32)) as u32) << (i * UNIT % 4 * 8);
                 }
             });
         }
@@ -227,16 +243,32 @@ impl Tiler<'_> {
             // The usual line, along one axis, needs no table.
             let (first, stride) = (at as u32 / UNIT as u32, period.dst as u32);
             // SAFETY: the units are inside the line.
-            return unsafe { self.gather::<UNIT>(|i| line.wrapping_add((first + i).wrapping_mul(stride))) };
+            return unsafe {
+                self.gather::<UNIT, WHOLE>(|i| line.wrapping_add((first + i).wrapping_mul(stride)))
+            };
         }
         // Whole periods are added to keep the dividend positive, and taken off again.
         let bias = if WHOLE { 0 } else { UNIT_MARGIN };
         let (steps, first) =
             period.extent.split((bias * period.extent.get()).wrapping_add_signed(at >> log2(UNIT)));
         let start = line.wrapping_add(steps.wrapping_sub(bias).wrapping_mul(period.dst as u32));
+        let (fastest, last) = (self.params.units.axes[0], 16 / UNIT as u32 - 1);
+        if WHOLE && UNIT < 4 && fastest.extent.get() >= last {
+            // The word leaves the line's fastest axis at most once, so its two ends tell where all its units are.
+            let (before, stride) = (fastest.extent.get() - fastest.extent.split(first).1, fastest.dst as u32);
+            // SAFETY: both entries are in the table, and the units inside the line.
+            return unsafe {
+                let at =
+                    |i: u32| start.wrapping_add(self.base.load::<4>(unit_table + 4 * (first + i)) as u32);
+                let (early, late) = (at(0), at(last).wrapping_sub(last.wrapping_mul(stride)));
+                self.gather::<UNIT, WHOLE>(|i| {
+                    (if i < before { early } else { late }).wrapping_add(i.wrapping_mul(stride))
+                })
+            };
+        }
         // SAFETY: the entries are in the table, and units outside the line are kept inside the tile.
         unsafe {
-            self.gather::<UNIT>(|i| {
+            self.gather::<UNIT, WHOLE>(|i| {
                 let offset = start.wrapping_add(self.base.load::<4>(unit_table + 4 * (first + i)) as u32);
                 if WHOLE { offset } else { offset.min(*last_unit) }
             })

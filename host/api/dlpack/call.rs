@@ -149,7 +149,7 @@ impl Ferry {
                 .try_for_each(|op| unsafe { stream.submit(op) })
                 .map_err(|error| error.within(label));
         }
-        stream.check_usable()?;
+        stream.check_context()?;
         others.iter().try_for_each(|other| stream.follow(&other.record()?))?;
         let mut lane = self.resources().lanes.on(stream.clone());
         // SAFETY: the departure is kept until the steps have ended, even if one is refused.
@@ -164,7 +164,7 @@ impl Ferry {
     /// # Safety
     /// As [`copy_tensors`](Self::copy_tensors).
     unsafe fn copy_and_wait(&self, copies: &[[&Tensor; 2]], call: &Call, streams: &Streams) -> Result<()> {
-        streams.iter().try_for_each(|stream| stream.check_usable().and_then(|()| stream.wait()))?;
+        streams.iter().try_for_each(|stream| stream.check_context().and_then(|()| stream.wait()))?;
         // SAFETY: the caller keeps the arrays, whose earlier work has ended, and the copies end before this returns.
         unsafe {
             let operands = self.operands(call, true);

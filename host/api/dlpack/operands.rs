@@ -57,18 +57,33 @@ impl<'a> Operands<'a> {
         let layout = tensor.layout.index(axis, 0)?;
         let first = self.place(&tensor.home, tensor.starts[0], &layout)?;
         // The library that says that they are all on one GPU is believed, once the driver agrees about the first.
-        let place = |&start: &usize| match first.memory {
-            Memory::Device if tensor.device().is_some() => Ok(first.at(start)),
-            _ => self.place(&tensor.home, start, &layout),
+        // And one pageable array makes a whole stack count as pageable.
+        let is_on_device = first.memory == Memory::Device && tensor.device().is_some();
+        let place = |start: usize| match is_on_device || first.memory == Memory::Pageable {
+            true => Ok(first.at(start)),
+            false => self.place(&tensor.home, start, &layout),
         };
-        let places = tensor.starts.iter().map(place).collect::<Result<Vec<_>>>()?;
-        let members = Members::new(places.into_iter().map(|place| UntypedView {
-            place,
-            layout,
-            loan: Loan::Blocking,
-        }))?;
+        let known = tensor.known_members.as_ref().filter(|_| is_on_device);
+        let recalled = known.and_then(|known| {
+            known
+                .lock()
+                .as_ref()
+                .filter(|known| (known.0, known.1) == (first, layout))
+                .map(|known| known.2.clone())
+        });
+        let members = recalled.map_or_else(
+            || {
+                let places = tensor.starts.iter().copied().map(place).collect::<Result<Vec<_>>>()?;
+                let views =
+                    places.into_iter().map(|place| UntypedView { place, layout, loan: Loan::Blocking });
+                let members = Arc::new(Members::new(views)?);
+                known.into_iter().for_each(|known| *known.lock() = Some((first, layout, members.clone())));
+                Result::<_>::Ok(members)
+            },
+            Ok,
+        )?;
         let mut operand = Operand::from(members.repeated(axis)?);
-        operand.extras_mut().stack = Some((Arc::new(members), axis));
+        operand.extras_mut().stack = Some((members, axis));
         Ok(operand)
     }
 

@@ -6,10 +6,11 @@ use crate::base::terms::MAX_RANK;
 use crate::layout::array::Layout;
 use crate::memory::compressed::Compressed;
 use crate::memory::file::SourceFile;
-use crate::memory::members::check_layouts_alike;
+use crate::memory::members::{Members, check_layouts_alike};
 use crate::memory::place::Place;
 use arrayvec::ArrayVec;
 use dlpark::ffi::{DLDataType, DLDeviceType, DLTensor};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -30,6 +31,9 @@ pub(super) struct Picking {
     pub lists: Vec<Tensor>,
 }
 
+/// A device stack's arrays as its last copy found them, with the first one's place and layout.
+pub(super) type KnownMembers = Option<(Place, Layout, Arc<Members>)>;
+
 /// An array, a stack of arrays, or some positions of either. It only describes them, and keeps nothing alive.
 #[derive(Clone)]
 pub struct Tensor {
@@ -38,6 +42,8 @@ pub struct Tensor {
     /// Its stride is 0 along the stack's axis.
     pub(super) layout: Layout,
     pub(super) stack_axis: Option<usize>,
+    /// Shared by the stacks that have these `starts`.
+    pub(super) known_members: Option<Arc<Mutex<KnownMembers>>>,
     pub(super) picking: Option<Arc<Picking>>,
     pub(super) home: Home,
     pub(super) dtype: DLDataType,
@@ -82,7 +88,15 @@ fn in_bytes(stride: i64, elem: usize) -> Option<isize> {
 
 impl Tensor {
     pub(super) fn at(start: usize, layout: Layout, home: Home, dtype: DLDataType) -> Self {
-        Self { starts: [start].into(), layout, stack_axis: None, picking: None, home, dtype }
+        Self {
+            starts: [start].into(),
+            layout,
+            stack_axis: None,
+            known_members: None,
+            picking: None,
+            home,
+            dtype,
+        }
     }
 
     /// Describes an array in host or CUDA device memory. A copy asks the driver which kind of memory it is.
@@ -200,7 +214,7 @@ impl Tensor {
             starts.push(tensor.starts[0] + tensor.layout.reach().start);
         }
         let layout = first.layout.rebased().replace_axes(0, 0, starts.len())?;
-        Ok(Self { starts, layout, stack_axis: Some(0), ..first.clone() })
+        Ok(Self { starts, layout, stack_axis: Some(0), known_members: Some(Arc::default()), ..first.clone() })
     }
 
     /// The number of the GPU that it is on, unless it is on the host or in a file.
@@ -213,6 +227,11 @@ impl Tensor {
         let lists = self.picking.iter().flat_map(|picking| &picking.lists);
         let own = if let Home::Compressed(_, gpu) = self.home { gpu } else { self.device() };
         own.into_iter().chain(lists.filter_map(Self::device))
+    }
+
+    /// Whether it has one axis, and a type of which [`pick`](Self::pick) takes lists.
+    pub fn is_index_list(&self) -> bool {
+        self.layout.shape().len() == 1 && types::index_type(self.dtype).is_ok()
     }
 
     /// The type of its elements.
@@ -268,7 +287,10 @@ impl Tensor {
         let layout = Layout::strided(cut.offset(), &shape, &strides, cut.elem(), usize::MAX)?;
         let mut selected = Self { layout, stack_axis: None, ..self.clone() };
         if let Some(axis) = self.stack_axis.filter(|_| !layout.is_empty()) {
-            if let Some(&Span { start, len, step }) = spans.get(axis) {
+            if let Some(&Span { start, len, step }) =
+                spans.get(axis).filter(|span| (span.len, span.step) != (self.starts.len(), 1))
+            {
+                selected.known_members = None;
                 selected.starts =
                     (0..len).map(|at| self.starts[start.wrapping_add_signed(at as isize * step)]).collect();
             }

@@ -224,16 +224,22 @@ impl Stream for CudaStream {
     }
 
     fn check_usable(&self) -> Result<()> {
-        let refuse = |cause| Err(Error::Stream { handle: self.handle.0, cause });
-        self.context.enter(|driver| {
-            if self.captures(driver)? {
-                return refuse("work on it would go into the graph that is being captured");
-            }
-            let mut owner = ContextHandle::default();
-            // SAFETY: the handle is valid, and the call only writes `owner`.
-            unsafe { driver.stream_context(self.handle, &mut owner) }?;
-            if owner == self.context.handle { Ok(()) } else { refuse("it belongs to another context") }
+        let cause = "work on it would go into the graph that is being captured";
+        self.context.enter(|driver| match self.captures(driver)? {
+            true => Err(Error::Stream { handle: self.handle.0, cause }),
+            false => self.check_context(),
         })
+    }
+
+    fn check_context(&self) -> Result<()> {
+        let (mut owner, cause) = (ContextHandle::default(), "it belongs to another context");
+        // SAFETY: the handle is valid, and the call only writes `owner`.
+        self.context.enter(|driver| unsafe { driver.stream_context(self.handle, &mut owner) })?;
+        if owner == self.context.handle {
+            Ok(())
+        } else {
+            Err(Error::Stream { handle: self.handle.0, cause })
+        }
     }
 
     #[cfg(feature = "dlpack")]
