@@ -62,6 +62,8 @@ pub mod math;
 pub mod picks;
 mod reader;
 mod ring;
+#[doc(hidden)]
+pub mod rows;
 mod slot;
 mod view;
 #[doc(hidden)]

@@ -6,6 +6,9 @@ use crate::index::{Dimension, Divisor, Pair};
 /// An address in a kernel's parameters. One that may be absent is an `Option`, which takes no more room.
 pub type Address = core::num::NonZeroUsize;
 
+/// Each side of a copy may have a stack, and a list for each of two axes.
+pub const MOST_LOOKUPS: usize = 6;
+
 /// The integer type of an index list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]

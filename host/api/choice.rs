@@ -7,11 +7,9 @@ use crate::layout::request::Request;
 use crate::plan::cost;
 use crate::plan::leg::{Leg, Plan};
 use crate::plan::lessons::{Kind, Means, Slowdowns, Ticket};
-use crate::plan::planner::Planner;
+use crate::plan::planner::{NEVER_DELAYED, Planner};
 use crate::plan::staging::Staging;
 
-/// The driver sends a flat copy of up to this many bytes at once, whatever else the device is doing.
-const NEVER_DELAYED: usize = 4096;
 /// DMA that is predicted to be within this factor of a flat copy's time fills the link.
 const FILLS_THE_LINK: f64 = 1.3;
 

@@ -141,6 +141,19 @@ impl Ferry {
     /// The operands' borrows last for the whole call.
     pub(super) unsafe fn copy_operands(&self, operands: [&Operand; 2], options: Options) -> Result<Route> {
         operands.iter().try_for_each(|operand| operand.check_loans(Loan::check_not_lent))?;
+        let [src, dst] = operands;
+        if src.is_view()
+            && dst.is_view()
+            && let Some((program, label)) = self.small_copy(
+                [&src.view.layout, &dst.view.layout],
+                |end| Some(operands[end].view.place),
+                &options,
+            )
+        {
+            // SAFETY: the caller borrows both sides until this returns, and no queue holds them.
+            let run = |line: &Line| unsafe { line.timeline.run(&program, &line.doorbell, label) };
+            return self.with_line(run).map(|()| label.route);
+        }
         // SAFETY: the caller borrows both sides and their lists until this returns, no queue holds them, and
         // the copy ends before that.
         unsafe {

@@ -18,4 +18,5 @@ pub mod prepared;
 pub mod queue;
 pub mod scope;
 pub mod signal;
+pub mod small;
 pub mod uses;

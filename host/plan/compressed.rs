@@ -1,7 +1,7 @@
 //! What the kernels that expand and compress rows need to know of a transfer.
 
 use super::kernel;
-use super::lookups::{Reports, dimension, lookups};
+use super::lookups::{Reports, rows};
 use super::options::Options;
 use super::profile::Profile;
 use crate::base::terms::Memory;
@@ -9,7 +9,7 @@ use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::arch::{Grid, WARP};
 use cuferry_gpu::compressed::{BLOCK, ROOM};
-use cuferry_gpu::index::{Dimensions, Divisor, Pair};
+use cuferry_gpu::index::Divisor;
 use cuferry_gpu::kernels::compressed::Params;
 use cuferry_gpu::kernels::strided::Bell;
 use cuferry_gpu::picks::Address;
@@ -46,20 +46,16 @@ pub fn params(
     bell: Bell,
 ) -> Params {
     assert!(transfer.compressed_end().is_some_and(|table| is_direct(transfer, table)), "{transfer}");
-    let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
     // With an even number of both, the same warps would get every row's last block, which may be short.
     let (warps, per_row) = (grid.blocks * (grid.threads / WARP), transfer.run.div_ceil(BLOCK));
     let spares_one = per_row.is_multiple_of(2) && (2..blocks(transfer)).contains(&(warps as usize));
     Params {
         bell,
         veto,
-        base: Pair { src, dst },
         items: blocks(transfer) as u32,
         warps: warps - u32::from(spares_one),
         width: transfer.run as u32,
         blocks: Divisor::new(per_row as u32),
-        lookups: lookups(transfer, 0..transfer.axes.len(), reports),
-        rows: Dimensions::collect(transfer.axes.iter().rev().map(dimension))
-            .expect("there is room for every axis"),
+        rows: rows(transfer, transfer.axes.len(), reports),
     }
 }

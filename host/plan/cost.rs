@@ -211,7 +211,8 @@ pub fn floor(route: Route, memory: [Memory; 2], bytes: usize, profile: &Profile)
         Route::Kernel => by_kernel,
         Route::Pack => by_dma + profile.kernel.within.latency_us,
         Route::Staged => {
-            by_dma.min(by_kernel) + at_rate(bytes, profile.cpu.thread_gb_per_s).min(profile.cpu.wake_us)
+            let packing_us = at_rate(bytes, profile.cpu.thread_gb_per_s).min(profile.cpu.wake_us);
+            by_dma.min(by_kernel) + profile.tuning.staging_setup_us + packing_us
         }
         Route::Cpu if memory.contains(&Memory::Device) => f64::INFINITY,
         _ => 0.0,

@@ -1,6 +1,6 @@
 //! What the copy kernels need to know of a transfer: how they access it, and how large a grid that takes.
 
-use super::lookups::{Reports, dimension, lookups};
+use super::lookups::{Reports, dimension, lookups, rows};
 use super::options::Options;
 use super::profile::Profile;
 use super::quads::{self, Lines};
@@ -8,7 +8,10 @@ use super::tuning::Tuning;
 use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
 use cuferry_gpu::arch::{Grid, WARP};
-use cuferry_gpu::index::{Dimension, Dimensions, Pair};
+use cuferry_gpu::index::{Dimension, Dimensions, Divisor, Pair};
+use cuferry_gpu::kernels::short_rows;
+use cuferry_gpu::kernels::strided::Bell;
+use cuferry_gpu::picks::Address;
 use cuferry_gpu::walk::{Columns, EdgeWords, ITEMS_PER_THREAD, Lead, Walk};
 
 /// The largest block that every kernel's registers allow.
@@ -27,6 +30,8 @@ pub enum Access {
     Words { width: usize, columns: usize },
     /// Each run as `columns` aligned words of 16 bytes, shifted into place.
     Slots { columns: usize },
+    /// Each run as words of 4 bytes, of which a thread moves four.
+    ShortRows,
     /// Through tiles in shared memory, so that each side is accessed in its own order.
     Tiles,
     /// Four elements at a time, each by itself, in accesses of `width` bytes on the leading side.
@@ -47,10 +52,10 @@ impl Access {
             && (tuning.tile_fewest_bytes..MOST_TILED_BYTES).contains(&transfer.bytes())
             && End::BOTH.into_iter().all(has_lines)
             && transfer.axes.iter().all(|axis| axis.extent < 1 << 31);
-        if tiled { Self::Tiles } else { Self::without_tiles(transfer) }
+        if tiled { Self::Tiles } else { Self::without_tiles(transfer, tuning) }
     }
 
-    pub fn without_tiles(transfer: &Transfer) -> Self {
+    pub fn without_tiles(transfer: &Transfer, tuning: &Tuning) -> Self {
         if let Some(table) = transfer.compressed_end() {
             return Self::Compressed(table);
         }
@@ -58,7 +63,12 @@ impl Access {
             return Self::Quads { width: Lines::of(transfer).width(leading_end(transfer)) };
         }
         let bits = Pair { src: transfer.bits(End::Src), dst: transfer.bits(End::Dst) };
-        match Columns::choose(transfer.run_bytes(), bits, lead(transfer)) {
+        let run = transfer.run_bytes();
+        let has_short_rows = transfer.host_end().is_none()
+            && run <= tuning.short_device_row
+            && (bits.src | bits.dst | run).is_multiple_of(4);
+        match Columns::choose(run, bits, lead(transfer)) {
+            Columns { width: 0, .. } if has_short_rows => Self::ShortRows,
             Columns { width: 0, count, .. } => Self::Slots { columns: count },
             Columns { width, count, .. } => Self::Words { width, columns: count },
         }
@@ -66,7 +76,11 @@ impl Access {
 
     /// The bytes in each access to either side.
     pub fn width(self) -> usize {
-        if let Self::Words { width, .. } | Self::Quads { width } = self { width } else { 16 }
+        match self {
+            Self::Words { width, .. } | Self::Quads { width } => width,
+            Self::ShortRows => 4,
+            _ => 16,
+        }
     }
 }
 
@@ -89,6 +103,30 @@ pub fn walk<const N: usize, const L: usize>(transfer: &Transfer, reports: &Repor
     let lookups = lookups(transfer, 0..transfer.axes.len(), reports);
     let walk = Walk::new(src, dst, transfer.run_bytes(), inner, outer, lookups, lead(transfer));
     if transfer.is_picked() { walk.reaching(edge_words(transfer)) } else { walk }
+}
+
+/// The threads that share each run with [`Access::ShortRows`].
+pub fn short_row_lanes(transfer: &Transfer) -> usize {
+    (transfer.run_bytes() / 4).div_ceil(ITEMS_PER_THREAD)
+}
+
+/// The parameters for that access, for a transfer whose lists the device can read.
+pub fn short_rows(
+    transfer: &Transfer,
+    reports: &Reports,
+    veto: Option<Address>,
+    bell: Bell,
+) -> short_rows::Params {
+    let (lanes, run) = (short_row_lanes(transfer), transfer.run_bytes());
+    short_rows::Params {
+        bell,
+        veto,
+        items: (transfer.runs() * lanes) as u32,
+        words: (run / 4) as u32,
+        lanes: Divisor::new(lanes as u32),
+        has_gaps: transfer.stretch(End::Dst) == run,
+        rows: rows(transfer, transfer.axes.len(), reports),
+    }
 }
 
 /// The words at the two ends of the source's reach.

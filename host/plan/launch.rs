@@ -44,13 +44,18 @@ pub fn launches(
     }
     transfer.simplify(kernel::leading_end(&transfer));
     let mut launch = |mut part: Transfer| {
-        let access = Access::without_tiles(&part);
+        let access = Access::without_tiles(&part, tuning);
         let limit = |width| kernel::block_limit_for(&transfer, width, options, tuning);
         let grid = match access {
             // Up to a line of idle columns at the start puts each warp on a line of the host's.
             Access::Words { columns, .. } | Access::Slots { columns } => {
                 kernel::grid(part.runs() * columns + 128 / access.width(), limit(access.width()), profile)
             }
+            Access::ShortRows => kernel::grid(
+                part.runs() * kernel::short_row_lanes(&part) * ITEMS_PER_THREAD,
+                limit(4),
+                profile,
+            ),
             Access::Compressed(_) => compressed::grid(&part, options, profile),
             _ => {
                 Lines::reorder(&mut part);

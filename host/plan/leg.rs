@@ -76,6 +76,7 @@ impl fmt::Display for Leg {
                 match access {
                     Access::Words { width, .. } => write!(f, "{width}-byte words"),
                     Access::Slots { .. } => write!(f, "realigned 16-byte words"),
+                    Access::ShortRows => write!(f, "4-byte words, row by row"),
                     Access::Quads { .. } => write!(f, "quads of elements"),
                     Access::Compressed(_) => write!(f, "compressed blocks"),
                     Access::Tiles => write!(f, "tiles that take {} bytes of shared memory", grid.shared),

@@ -2,8 +2,9 @@
 
 use crate::layout::picks::{Pick, Role};
 use crate::layout::transfer::{Axis, Transfer};
-use cuferry_gpu::index::{Dimension, Divisor};
+use cuferry_gpu::index::{Dimension, Dimensions, Divisor, Pair};
 use cuferry_gpu::picks::{Address, Lookup, Lookups, Picks};
+use cuferry_gpu::rows::Rows;
 use std::ops::Range;
 
 /// Where kernels report the bad indices of each end's first and second list.
@@ -47,4 +48,15 @@ pub fn lookups<const N: usize>(transfer: &Transfer, axes: Range<usize>, reports:
         })
     };
     Lookups::collect(transfer.picks.iter().filter_map(lookup)).expect("the kernel has room for every list")
+}
+
+/// The first `count` of a transfer's axes, as the rows of a kernel.
+pub fn rows(transfer: &Transfer, count: usize, reports: &Reports) -> Rows {
+    let [src, dst] = transfer.sides.each_ref().map(|side| side.for_kernel());
+    let axes = Dimensions::collect(transfer.axes[..count].iter().rev().map(dimension));
+    Rows {
+        base: Pair { src, dst },
+        lookups: lookups(transfer, 0..count, reports),
+        axes: axes.expect("there is room for every axis"),
+    }
 }

@@ -20,6 +20,8 @@ use cuferry_gpu::kernels::resident::INLINE;
 
 /// The most bytes that the resident kernel takes; one warp moves more no faster than a launch would.
 const RESIDENT_BYTES: usize = 4096;
+/// The driver sends a flat copy of up to this many bytes at once, whatever else the device is doing.
+pub const NEVER_DELAYED: usize = 4096;
 /// The routes that `Auto` chooses among. Of equals, the earlier wins.
 const CANDIDATES: [Route; 5] = [Route::Dma, Route::Kernel, Route::Pack, Route::Staged, Route::Cpu];
 
@@ -74,9 +76,14 @@ impl<'a> Planner<'a> {
     /// Makes `best` the plan that scores best. Plans are large, so they are made where they will stay.
     fn best(&self, best: &mut Plan, request: &Request) -> Result<(), Refusal> {
         let (memory, bytes) = (request.transfer.memory(), request.transfer.bytes());
+        let is_mapped = !memory.contains(&Memory::Pageable);
+        let is_flat = request.transfer.axes.is_empty() && request.transfer.conversion.is_none();
+        let is_small = is_mapped && is_flat && bytes <= NEVER_DELAYED;
         let floor = |route| {
             let handicap = self.options.goal.handicap(Means::of(route, false), &self.profile.tuning);
+            let is_slow_to_plan = is_mapped && matches!(route, Route::Pack | Route::Staged);
             handicap * cost::floor(route, memory, bytes, self.profile)
+                + if is_slow_to_plan { self.profile.tuning.planning_us } else { 0.0 }
         };
         // Queued DMA hides its preparation, but keeps the caller busy. That is worth it only if kernels are slow.
         let in_a_row = self.queued && self.slowdowns.is_slow(Means::Kernel);
@@ -90,7 +97,7 @@ impl<'a> Planner<'a> {
             let made = match to_beat {
                 None => self.by_route(best, request, route).map(|()| to_beat = Some(rank(best))),
                 // Skipping the routes that would lose even at their floor keeps small copies cheap to plan.
-                Some(lead) if lead <= (false, floor(route)) => continue,
+                Some(lead) if is_small || lead <= (false, floor(route)) => continue,
                 Some(lead) => {
                     let mut rival = Plan::EMPTY;
                     self.by_route(&mut rival, request, route).map(|()| {

@@ -1,11 +1,11 @@
 //! Lays a transfer out for the element kernel, which converts, and picks along the fastest axis.
 
-use super::lookups::{Reports, dimension, lookups};
+use super::lookups::{Reports, dimension, lookups, rows};
 use crate::layout::conversion::Scaling;
 use crate::layout::side::End;
 use crate::layout::transfer::{Axis, Transfer};
 use cuferry_gpu::convert::Dtype;
-use cuferry_gpu::index::{Dimension, Dimensions, Divisor, Pair};
+use cuferry_gpu::index::{Dimension, Dimensions, Divisor};
 use cuferry_gpu::kernels::elements::{Access, Change, Params, QUAD};
 use cuferry_gpu::kernels::strided::Bell;
 use cuferry_gpu::picks::Address;
@@ -117,8 +117,7 @@ impl<'a> Lines<'a> {
 
     /// The kernel's parameters, for a transfer whose lists the device can read.
     pub fn params(&self, reports: &Reports, veto: Option<Address>, bell: Bell) -> Params {
-        let (transfer, rows, [near, across, far]) =
-            (self.transfer, self.rows().iter().rev(), self.numbering());
+        let (transfer, [near, across, far]) = (self.transfer, self.numbering());
         let (types, scaling) = transfer.conversion.as_ref().map(|it| (it.types, it.scaling)).unzip();
         let (change, factors, table) = match scaling {
             None => (Change::None, [0.0; 2], 0),
@@ -135,14 +134,9 @@ impl<'a> Lines<'a> {
             packed_size: if self.width(end) > self.sizes[end] { self.sizes[end] as u32 } else { 0 },
         };
         let in_table = |axis: &Axis| Dimension::new(axis.extent as u32, axis.scale_stride as isize, 0);
-        let room = "there is room for every axis";
         Params {
             bell,
             veto,
-            base: Pair {
-                src: transfer.sides[End::Src].for_kernel(),
-                dst: transfer.sides[End::Dst].for_kernel(),
-            },
             items: self.items() as u32,
             repeats: self.repeats() as u32,
             row_count: self.row_count() as u32,
@@ -156,9 +150,9 @@ impl<'a> Lines<'a> {
             table_step: self.line.scale_stride,
             line: dimension(&self.line),
             line_lookups: lookups(transfer, self.rank..transfer.axes.len(), reports),
-            lookups: lookups(transfer, 0..self.rank, reports),
-            rows: Dimensions::collect(rows.clone().map(dimension)).expect(room),
-            table_rows: Dimensions::collect(rows.map(in_table)).expect(room),
+            rows: rows(transfer, self.rank, reports),
+            table_rows: Dimensions::collect(self.rows().iter().rev().map(in_table))
+                .expect("there is room for every axis"),
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Tile<'a> {
     tuning: &'a Tuning,
     /// Bytes in the widest piece that is aligned on both sides.
     pub unit: usize,
+    /// It may take more shared memory than usual.
+    is_roomy: bool,
     /// The axis along which neighbouring tiles overlap, and by how many steps; see [`Self::overlap`].
     pub seam: Option<(usize, usize)>,
     /// The tile's extent along each axis.
@@ -47,11 +49,18 @@ impl<'a> Tile<'a> {
             rest.sort_unstable_by_key(|&i| transfer.axes[i].stride[end].unsigned_abs());
             chains[end].iter().copied().chain(rest).collect()
         });
+        let unit = alignment(transfer.run_bytes() | transfer.bits(End::Src) | transfer.bits(End::Dst));
+        let is_ragged = |end: End| {
+            let strides = transfer.axes.iter().map(|axis| axis.stride[end].unsigned_abs());
+            strides.filter(|&stride| stride >= SECTOR).any(|stride| !stride.is_multiple_of(16))
+        };
+        let is_large = transfer.host_end().is_none() && transfer.bytes() >= tuning.roomy_fewest_bytes;
         let mut tile = Self {
             transfer,
             tuning,
             seam: None,
-            unit: alignment(transfer.run_bytes() | transfer.bits(End::Src) | transfer.bits(End::Dst)),
+            unit,
+            is_roomy: is_large && unit < 4 && End::BOTH.into_iter().any(is_ragged),
             extents: transfer.axes.iter().map(|_| 1).collect(),
             order,
             chained: chains.map(|chain| chain.len()),
@@ -140,8 +149,17 @@ impl<'a> Tile<'a> {
     }
 
     fn fits(&self) -> bool {
-        self.extents.iter().filter(|&&extent| extent > 1).count() <= TILE_AXES
-            && End::BOTH.into_iter().all(|end| self.lines(end) <= self.tuning.tile_most_lines)
+        if self.extents.iter().filter(|&&extent| extent > 1).count() > TILE_AXES {
+            return false;
+        }
+        if self.is_roomy {
+            // The tile, with the most padding that a line can have; the three tables; and the rounding of each.
+            let [sources, targets] = End::BOTH.map(|end| self.lines(end));
+            let tables = 16 * (sources + targets) + 4 * self.period();
+            return sources * (self.line_bytes(End::Src) + 30) + tables + 1024
+                <= self.tuning.roomy_tile_bytes;
+        }
+        End::BOTH.into_iter().all(|end| self.lines(end) <= self.tuning.tile_most_lines)
             && self.period() <= self.tuning.tile_longest_period
             && self.lines(End::Src) * self.line_bytes(End::Src).next_multiple_of(16) <= self.tuning.tile_bytes
     }
@@ -237,6 +255,8 @@ mod tests {
     use crate::layout::array::Layout;
     use crate::layout::side::Side;
     use crate::plan::kernel::Access;
+    use crate::plan::profile::Profile;
+    use crate::plan::tiling::lay_out;
 
     fn permutation(memory: [Memory; 2], shape: &[usize], elem: usize, order: &[usize]) -> Transfer {
         let src = Layout::dense(shape, elem).and_then(|dense| dense.permute(order)).unwrap();
@@ -297,6 +317,8 @@ mod tests {
             }
             let bytes = End::BOTH.map(|end| tile.lines(end) * tile.line_bytes(end));
             assert!(bytes[0] == bytes[1] && bytes[0] <= tile.in_shared().1, "{transfer}");
+            let profile = Profile { tuning: tuning.clone(), ..Profile::default() };
+            assert!(lay_out(&transfer, None, &profile).1.shared <= 64 << 10, "{transfer}");
             tried += 1;
         }
     }

@@ -93,6 +93,8 @@ tuning! {
     staged_margin: f64 = 1.2, Reasoned, 1.0..=100.0;
     /// Under `Goal::Quiet`, how many times as fast a route with a kernel must be.
     quiet_margin: f64 = 10.0, Reasoned, 1.0..=1e6;
+    /// Microseconds to plan `staged` or `pack`. With mapped memory they are passed over unless they could save that.
+    planning_us: f64 = 2.0, Fitted, 0.0..=1e3;
 
     // The driver's copies.
 
@@ -155,6 +157,8 @@ tuning! {
     short_row_bytes: usize = 2048, Fitted, 1..=MIB;
     /// A gather of such rows is confined only if it is this many times as long as a long copy.
     short_row_patience: usize = 16, Fitted, 1..=1024;
+    /// Misaligned rows within the device, of up to this many bytes, go in plain words of four if they can.
+    short_device_row: usize = 1024, Fitted, 0..=MIB;
     /// The fewest threads in a block. Small blocks spread a small copy over more multiprocessors.
     smallest_block: usize = 64, Fitted, 32..=64;
     /// The most threads in a block of a copy that is not confined.
@@ -194,6 +198,11 @@ tuning! {
     tile_shortest_line: usize = 32, Fitted, 32..=4096;
     /// A tile's shared memory. The slack over 16 KiB lets an axis of 67 stay whole.
     tile_bytes: usize = 20 * KIB, Fitted, 8 * KIB..=20 * KIB;
+    /// All the shared memory for a tile of misaligned units of one or two bytes, whose lines would else be too short.
+    /// Every card has 64 KiB.
+    roomy_tile_bytes: usize = 60 * KIB, Fitted, 40 * KIB..=64 * KIB;
+    /// A copy of fewer bytes has too few such tiles to fill the device.
+    roomy_fewest_bytes: usize = 16 * MIB, Reasoned, 16 * KIB..=1 << 40;
     /// The most lines on each side of a tile, each of which takes an entry in a table.
     tile_most_lines: usize = 512, Fitted, 128..=512;
     /// The most entries in the table that maps a destination line back into the tile.

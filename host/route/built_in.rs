@@ -4,7 +4,9 @@ use crate::backend::device::{Backend, Compile, include_ptx};
 use crate::backend::op::{Function, LoadedModule, Op};
 use crate::base::error::Result;
 use cuferry_gpu::arch::Grid;
-use cuferry_gpu::kernels::{batch, compressed, elements, few, resident, scatter, sort, strided, tiles};
+use cuferry_gpu::kernels::{
+    batch, compressed, elements, few, resident, scatter, short_rows, sort, strided, tiles,
+};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -31,6 +33,7 @@ pub struct BuiltIn {
     pub plane: EntryPoint<strided::PlaneParams>,
     pub words: EntryPoint<strided::FullParams>,
     pub slots: EntryPoint<strided::FullParams>,
+    pub short_rows: EntryPoint<short_rows::Params>,
     pub elements: EntryPoint<elements::Params>,
     pub expand: EntryPoint<compressed::Params>,
     pub compress: EntryPoint<compressed::Params>,
@@ -55,6 +58,7 @@ impl BuiltIn {
             plane: EntryPoint::find(&code, "cuferry_plane", strided::words)?,
             words: EntryPoint::find(&code, "cuferry_words", strided::words)?,
             slots: EntryPoint::find(&code, "cuferry_slots", strided::slots)?,
+            short_rows: EntryPoint::find(&code, "cuferry_short_rows", short_rows::short_rows)?,
             elements: EntryPoint::find(&code, "cuferry_elements", elements::elements)?,
             expand: EntryPoint::find(&code, "cuferry_expand", compressed::expand)?,
             compress: EntryPoint::find(&code, "cuferry_compress", compressed::compress)?,

@@ -5,7 +5,7 @@ use super::guards::Guards;
 use crate::backend::op::Op;
 use crate::layout::side::End;
 use crate::layout::transfer::Transfer;
-use crate::plan::kernel::{Access, walk};
+use crate::plan::kernel::{Access, short_rows, walk};
 use crate::plan::launch::Launch;
 use crate::plan::quads::Lines;
 use crate::plan::{compressed, tiling};
@@ -23,6 +23,7 @@ pub fn launch(kernels: &BuiltIn, transfer: &Transfer, launch: &Launch, guards: &
             let kernel = if table == End::Src { &kernels.expand } else { &kernels.compress };
             kernel.launch(grid, compressed::params(transfer, grid, reports, veto, bell))
         }
+        (_, Access::ShortRows) => kernels.short_rows.launch(grid, short_rows(transfer, reports, veto, bell)),
         (_, Access::Slots { .. }) => {
             kernels.slots.launch(grid, Params { bell, veto, walk: walk(transfer, reports) })
         }

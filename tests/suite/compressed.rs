@@ -249,8 +249,8 @@ fn a_kernel_expands_rows(ferry: &Ferry) -> Result<()> {
     let (kernel, mut dst) =
         (cuferry::entry!(module, compressed_lookup(dst, table, rows))?, ferry.device(&[5, width])?);
     let grid = Grid { blocks: 2, threads: 64, shared: 2 * CompressedRows::ROOM as u32 };
-    // SAFETY: each warp has its room, and `dst` a row for each index.
     let mut launch = |table: View<bf16>| {
+        // SAFETY: each warp has its room, and `dst` a row for each index.
         ferry.scope(|queue| unsafe { queue.launch_with(&kernel, grid, (&mut dst, table, &rows)) })
     };
     launch(table.view().flip(0)?)?;

@@ -1,10 +1,10 @@
 //! Layouts that are easy to get wrong.
 
-use crate::common::{checked, pattern, unless_refused};
+use crate::common::{checked, pattern, reopen, unless_refused};
 use cuferry::Memory::{Device, Pageable, Pinned, Registered};
 use cuferry::harness::Location::Source;
 use cuferry::harness::{Case, Entry, Picked, Runner, SideSpec};
-use cuferry::{Ferry, Memory, Result, Route};
+use cuferry::{Config, Ferry, Layout, Memory, Profile, Result, Route};
 
 crate::on_each_backend!(
     awkward_layouts_give_numpys_bytes,
@@ -13,6 +13,8 @@ crate::on_each_backend!(
     a_small_view_reaches_past_4_gib,
     copies_of_2_and_4_gib_end_and_are_right,
     fifteen_axes_are_permuted,
+    narrow_units_are_permuted_in_roomy_tiles,
+    padded_rows_on_the_device_go_in_plain_words,
 );
 
 fn at(side: impl Into<SideSpec>, offset: usize, strides: &[isize]) -> SideSpec {
@@ -172,4 +174,43 @@ fn fifteen_axes_are_permuted(ferry: &Ferry) {
     for strides in [reversed, gapped] {
         checked(ferry, Case::new("", 4, &[2; 15], at(Device, 0, &strides), Pinned));
     }
+}
+
+fn narrow_units_are_permuted_in_roomy_tiles(ferry: &Ferry) -> Result<()> {
+    let (mut profile, mut rng) = (Profile::default(), fastrand::Rng::with_seed(16));
+    profile.tuning.set("roomy_fewest_bytes", 16_384.0)?;
+    let ferry = reopen(ferry, Config { profile: Some(profile), ..Config::default() });
+    // A word of 16 bytes spans two steps of an axis of 15 bytes or of 7 pairs, and three of a shorter one.
+    for shape in [&[211, 29, 47][..], &[97, 15, 14, 13], &[7, 6, 61, 67], &[5, 16, 17, 8, 23], &[401, 409]] {
+        for elem in [1, 2, 3, 1, 2] {
+            let mut order = Vec::from_iter(0..shape.len());
+            rng.shuffle(&mut order);
+            let src = Layout::dense(shape, elem)?.permute(&order)?.flip(rng.usize(..shape.len()))?;
+            let case = Case::new("roomy", elem, src.shape(), at(Device, src.offset(), src.strides()), Device);
+            let runner = Runner { only: vec!["kernel".into()], ..Runner::default() };
+            let row = runner.run(&ferry, &Entry::from(case));
+            assert!(row.is_right() && row.routes[0].crc32.is_some(), "{src:?}\n{row:?}");
+        }
+    }
+    Ok(())
+}
+
+fn padded_rows_on_the_device_go_in_plain_words(ferry: &Ferry) -> Result<()> {
+    for words in [16, 17, 57, 62, 63, 255] {
+        let pitch = 4 * words as isize;
+        let (src, dst) = (
+            at(Device, 4, &[50 * (pitch + 4), pitch + 4, 4]),
+            at(Device, 0, &[12 * (pitch + 8), pitch + 8, 4]),
+        );
+        checked(ferry, Case::new("padded", 4, &[3, 11, words], src, dst));
+        checked(
+            ferry,
+            Case::new("scattered", 4, &[3, words], from(Device, 4), picking(Device, 9, &[8, 0, 3])),
+        );
+    }
+    let (src, mut dst) = (ferry.device::<f32>(&[100, 60])?, ferry.device(&[100, 57])?);
+    assert!(
+        ferry.explain(src.view().slice(1, ..57)?, &mut dst, Route::Kernel)?.legs[0].ends_with("row by row")
+    );
+    Ok(())
 }

@@ -127,6 +127,10 @@ pub unsafe fn load_fresh_byte(at: usize) -> u32 {
     unsafe { (at as *const u8).read().into() }
 }
 
+/// Asks the GPU to bring an address into its second cache. Nothing is accessed, so any address will do.
+#[inline(always)]
+pub fn prefetch(_at: usize) {}
+
 /// An acquire and release fence that the host takes part in.
 #[inline]
 pub fn fence_system() {

@@ -45,6 +45,7 @@ instructions! {
         mov.b64 word, {{high, {rank}}}; @p red.relaxed.gpu.global.max.u64 [{at}+8], word; }}";
     pub [unsafe] fn compare_swap(at: usize = reg64, old: u64 = reg64, new: u64 = reg64) -> v: u64 = reg64,
         "atom.relaxed.gpu.cas.b64 {v}, [{at}], {old}, {new};";
+    pub [] fn prefetch(at: usize = reg64), "prefetch.L2 [{at}];";
     pub [] fn fence_system(), "fence.acq_rel.sys;";
     pub [] fn fence_device(), "fence.acq_rel.gpu;";
     pub [] fn now_nanos() -> v: u64 = reg64, "mov.u64 {v}, %globaltimer;";

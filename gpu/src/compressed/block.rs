@@ -114,11 +114,13 @@ impl Block {
     pub(crate) unsafe fn fetch(self) -> Fetched {
         let mut fetched = Fetched::default();
         // SAFETY: each word is in the slot, and aligned.
-        Self::words::<3>(
-            0..self.usual_bytes(),
-            #[inline(always)]
-            |i, at| fetched.0[i] = unsafe { arch::load_word(self.slot + at, 0..16) },
-        );
+        unsafe {
+            Self::words::<3>(
+                0..self.usual_bytes(),
+                #[inline(always)]
+                |i, at| fetched.0[i] = arch::load_word(self.slot + at, 0..16),
+            );
+        }
         fetched
     }
 
@@ -130,11 +132,13 @@ impl Block {
     pub(crate) unsafe fn stash(self, fetched: Fetched, room: usize) {
         arch::sync_warp();
         // SAFETY: each word is in the room and has one thread, and the barrier has ended the last block's reads.
-        Self::words::<3>(
-            0..self.usual_bytes(),
-            #[inline(always)]
-            |i, at| unsafe { arch::store_word(room + at, fetched.0[i]) },
-        );
+        unsafe {
+            Self::words::<3>(
+                0..self.usual_bytes(),
+                #[inline(always)]
+                |i, at| arch::store_word(room + at, fetched.0[i]),
+            );
+        }
         arch::sync_warp();
     }
 

@@ -1,10 +1,11 @@
 //! Copies whole rows out of and into a compressed table. Each warp takes one block at a time.
 
-use super::strided::{Bell, MOST_LOOKUPS, is_vetoed};
+use super::strided::{Bell, is_vetoed};
 use crate::arch::{self, WARP};
 use crate::compressed::{BLOCK, Block, Numbers, ROOM};
-use crate::index::{Dimensions, Divisor, Pair};
-use crate::picks::{Address, Lookups};
+use crate::index::{Divisor, Pair};
+use crate::picks::Address;
+use crate::rows::Rows;
 
 /// The parameters of [`expand`] and [`compress`]. Their blocks are whole warps, with a [`ROOM`] for each.
 #[derive(Clone, Copy, Debug)]
@@ -14,8 +15,6 @@ pub struct Params {
     pub bell: Bell,
     /// A `u64` that cancels the copy unless it is 0.
     pub veto: Option<Address>,
-    /// The addresses of the first row.
-    pub base: Pair,
     /// Blocks of numbers in all, fewer than 2^31.
     pub items: u32,
     /// The warps that take them in turn. Any others idle.
@@ -24,10 +23,8 @@ pub struct Params {
     pub width: u32,
     /// Blocks in a row.
     pub blocks: Divisor,
-    /// The lists that pick rows.
-    pub lookups: Lookups<MOST_LOOKUPS>,
-    /// The axes of rows.
-    pub rows: Dimensions<16>,
+    /// The rows.
+    pub rows: Rows,
 }
 
 impl Params {
@@ -43,22 +40,10 @@ impl Params {
     #[inline(always)]
     unsafe fn locate(&self, item: u32, expands: bool) -> (Block, usize) {
         let (row, number) = self.blocks.split(item);
-        let (mut at, mut is_picked) = ([self.rows.offsets(row, self.base)], [true]);
-        // SAFETY: the launcher vouches for the lists, which have an entry for each position of their axes.
-        unsafe {
-            self.lookups.follow::<false, 1>(
-                #[inline(always)]
-                |lookup| lookup.positions([row]),
-                &mut at,
-                &mut is_picked,
-            )
-        };
-        let (slots, plain) = if expands { (at[0].src, at[0].dst) } else { (at[0].dst, at[0].src) };
-        if is_picked[0] {
-            (Block::of_row(slots, self.width, number), plain + 2 * BLOCK * number as usize)
-        } else {
-            Default::default()
-        }
+        // SAFETY: the launcher vouches for the lists, and the row is one of the copy's.
+        let Some(Pair { src, dst }) = (unsafe { self.rows.locate(row) }) else { return Default::default() };
+        let (slots, plain) = if expands { (src, dst) } else { (dst, src) };
+        (Block::of_row(slots, self.width, number), plain + 2 * BLOCK * number as usize)
     }
 }
 

@@ -4,12 +4,13 @@
 //! the row once for all four, and moves them in one access on a side where they are adjacent and aligned. Types
 //! are chosen at run time, by branches that every thread takes alike, so one kernel serves every pair.
 
-use super::strided::{Bell, MOST_LOOKUPS, is_vetoed};
+use super::strided::{Bell, is_vetoed};
 use crate::arch::{self, Word};
 use crate::convert::Dtype;
 use crate::group::Group;
 use crate::index::{Dimension, Dimensions, Divisor, Pair};
 use crate::picks::{Address, Lookups};
+use crate::rows::Rows;
 use crate::{with_bits, with_dtype};
 
 /// Elements that a thread moves at once.
@@ -49,8 +50,6 @@ pub struct Params {
     pub bell: Bell,
     /// A `u64` that cancels the copy unless it is 0.
     pub veto: Option<Address>,
-    /// The addresses of the first element.
-    pub base: Pair,
     /// Items in all, fewer than 2^31. An item is the same quad of `repeats` rows. Some lie past their line's end.
     pub items: u32,
     /// See `items`. The lists along the line are read once for all those rows.
@@ -78,11 +77,9 @@ pub struct Params {
     pub line: Dimension,
     /// The lists that pick along the line.
     pub line_lookups: Lookups<2>,
-    /// The lists that pick along the other axes.
-    pub lookups: Lookups<MOST_LOOKUPS>,
-    /// The other axes.
-    pub rows: Dimensions<16>,
-    /// The same, with the table's strides as `src`.
+    /// The rows, along the other axes.
+    pub rows: Rows,
+    /// Those axes, with the table's strides as `src`.
     pub table_rows: Dimensions<16>,
 }
 
@@ -211,23 +208,13 @@ impl Params {
     /// Copies one row's quad, given its elements' offsets in the row.
     #[inline(always)]
     unsafe fn copy_in_row(&self, row: u32, first: u32, mut quad: Quad) {
-        let (mut start, mut is_picked) = ([self.rows.offsets(row, self.base)], [true]);
         // SAFETY: the launcher vouches for the lists, which have an entry for each position of their axes, and
         // for the elements that they name. Each quad has one thread.
         unsafe {
-            self.lookups.follow::<false, 1>(
-                #[inline(always)]
-                |lookup| lookup.positions([row]),
-                &mut start,
-                &mut is_picked,
-            );
-            if !is_picked[0] {
-                return;
-            }
+            let Some(start) = self.rows.locate(row) else { return };
             unroll!(i < 4, {
                 let Pair { src, dst } = quad.at[i];
-                quad.at[i] =
-                    Pair { src: src.wrapping_add(start[0].src), dst: dst.wrapping_add(start[0].dst) };
+                quad.at[i] = Pair { src: src.wrapping_add(start.src), dst: dst.wrapping_add(start.dst) };
             });
             let bits = quad.load(self.access[0]);
             quad.store(

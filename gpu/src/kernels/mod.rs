@@ -11,6 +11,7 @@ pub mod few;
 pub mod lab;
 pub mod resident;
 pub mod scatter;
+pub mod short_rows;
 pub mod sort;
 pub mod strided;
 pub mod tiles;
@@ -34,6 +35,7 @@ export! {
     cuferry_plane(strided::PlaneParams) = strided::words;
     cuferry_words(strided::FullParams) = strided::words;
     cuferry_slots(strided::FullParams) = strided::slots;
+    cuferry_short_rows(short_rows::Params) = short_rows::short_rows;
     cuferry_elements(elements::Params) = elements::elements;
     cuferry_expand(compressed::Params) = compressed::expand;
     cuferry_compress(compressed::Params) = compressed::compress;

@@ -2,11 +2,8 @@
 
 use crate::arch;
 use crate::group::Group;
-use crate::picks::Address;
+use crate::picks::{Address, MOST_LOOKUPS};
 use crate::walk::Walk;
-
-/// Each side may have a stack, and a list for each of two axes.
-pub const MOST_LOOKUPS: usize = 6;
 
 /// A walk with room for every axis of a view, and every list.
 pub type FullWalk = Walk<15, MOST_LOOKUPS>;

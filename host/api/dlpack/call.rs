@@ -2,7 +2,7 @@
 
 use super::operands::Operands;
 use super::tensor::{Home, Tensor};
-use super::types::data_type_named;
+use super::types::{are_same, data_type_named};
 use crate::api::batch::Batch;
 use crate::api::choice::or_frugally;
 use crate::api::ferry::Ferry;
@@ -194,8 +194,21 @@ impl Ferry {
         // Earlier work on the streams may still be writing those that are not in pageable memory.
         let factors_are_ready = call.factors.iter().flatten().all(|factors| plain.is_pageable(factors));
         if (call.non_blocking || capturing.is_some()) && !streams.is_empty() && factors_are_ready {
+            let small = match *copies {
+                [[src, dst]]
+                    if are_same(src.dtype, dst.dtype) && call.factors.iter().all(Option::is_none) =>
+                {
+                    self.small_copy(
+                        [&src.layout, &dst.layout],
+                        |end| plain.plain_place(copies[0][end]),
+                        &call.options,
+                    )
+                }
+                _ => None,
+            };
             // SAFETY: the caller keeps the arrays until `keep`'s result is dropped.
-            match unsafe { self.program(copies, &self.operands(call, false), call.options) } {
+            let planned = || unsafe { self.program(copies, &self.operands(call, false), call.options) };
+            match if small.is_some() { Ok(small) } else { planned() } {
                 Ok(None) => return Ok(()),
                 Ok(Some(work)) => {
                     // A graph cannot wait for another stream's work, nor that for the graph's.

@@ -48,6 +48,12 @@ impl<'a> Operands<'a> {
         Ok(lowest.at(lowest.address - reach.start))
     }
 
+    /// The memory of an array that is no stack and is not picked from.
+    pub fn plain_place(&self, tensor: &Tensor) -> Option<Place> {
+        let is_plain = tensor.stack_axis.is_none() && tensor.picking.is_none();
+        is_plain.then(|| self.place(&tensor.home, tensor.starts[0], &tensor.layout).ok()).flatten()
+    }
+
     fn view(&self, tensor: &Tensor) -> Result<UntypedView> {
         let place = self.place(&tensor.home, tensor.starts[0], &tensor.layout)?;
         Ok(UntypedView { place, layout: tensor.layout, loan: Loan::Blocking })
