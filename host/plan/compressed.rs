@@ -15,6 +15,11 @@ use cuferry_gpu::kernels::strided::Bell;
 use cuferry_gpu::picks::Address;
 use cuferry_gpu::walk::ITEMS_PER_THREAD;
 
+/// The most blocks of a row that a warp takes at a time.
+const MOST_TOGETHER: usize = 4;
+/// It takes fewer if it would else have fewer turns than this, so that all warps end at about one time.
+const FEWEST_TURNS: usize = 16;
+
 /// Whether one kernel can make a transfer that is in the order of its `table`: the other side has plain,
 /// contiguous rows of the same numbers, which the device can reach.
 pub fn is_direct(transfer: &Transfer, table: End) -> bool {
@@ -46,14 +51,13 @@ pub fn params(
     bell: Bell,
 ) -> Params {
     assert!(transfer.compressed_end().is_some_and(|table| is_direct(transfer, table)), "{transfer}");
-    // With an even number of both, the same warps would get every row's last block, which may be short.
-    let (warps, per_row) = (grid.blocks * (grid.threads / WARP), transfer.run.div_ceil(BLOCK));
-    let spares_one = per_row.is_multiple_of(2) && (2..blocks(transfer)).contains(&(warps as usize));
+    let (warps, per_row) = ((grid.blocks * (grid.threads / WARP)) as usize, transfer.run.div_ceil(BLOCK));
+    let together = per_row.min(MOST_TOGETHER).min(blocks(transfer) / warps / FEWEST_TURNS).max(1);
     Params {
         bell,
         veto,
         items: blocks(transfer) as u32,
-        warps: warps - u32::from(spares_one),
+        together: Divisor::new(together as u32),
         width: transfer.run as u32,
         blocks: Divisor::new(per_row as u32),
         rows: rows(transfer, transfer.axes.len(), reports),

@@ -120,7 +120,7 @@ fn kernel_over_the_link(transfer: &Transfer, access: Access, host: End, profile:
     let is_shuffled = matches!(access, Access::Quads { .. }) && transfer.index_of(host).is_some();
     let mut requests =
         if host == End::Src && !tiled && !is_shuffled { side.blocks(line) } else { side.pieces(line) };
-    if host == End::Dst && access.width() == 16 {
+    if host == End::Dst && access.width() == 16 && !matches!(access, Access::Quads { .. }) {
         // Each run's ends go in narrower words, one for each power of two that its alignment lacks.
         let (runs, run) = if tiled {
             (side.stretches, side.stretch)

@@ -107,7 +107,8 @@ pub fn walk<const N: usize, const L: usize>(transfer: &Transfer, reports: &Repor
 
 /// The threads that share each run with [`Access::ShortRows`].
 pub fn short_row_lanes(transfer: &Transfer) -> usize {
-    (transfer.run_bytes() / 4).div_ceil(ITEMS_PER_THREAD)
+    // Each of their accesses then starts as far into a sector as the row does.
+    (transfer.run_bytes() / 4).div_ceil(ITEMS_PER_THREAD).next_multiple_of(8)
 }
 
 /// The parameters for that access, for a transfer whose lists the device can read.

@@ -87,6 +87,7 @@ pub fn lay_out(
         unit: unit as u32,
         origin: tile.origin() as u32,
         swizzle: swizzle((16 / transfer.run_bytes()).max(1) * in_tile[fastest].unsigned_abs()),
+        quarter_step: (in_tile[fastest] / unit as isize) as u32,
         last_unit: (tile_bytes - unit) as u32,
         unit_table,
         period,

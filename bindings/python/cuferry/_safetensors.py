@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import _native
@@ -56,13 +55,8 @@ def load_safetensors(
         converts = dtype is not None and view.dtype in ("float64", "float32", "float16", "bfloat16")
         return view.shape, dtype_name(dtype) if converts else view.dtype
 
-    def allocate(names: list[str]) -> dict[str, _native.Array]:
-        return dict(zip(names, _native.allocate([wanted(views[name]) for name in names], memory, gpu)))
-
-    # Another thread allocates for the later tensors while the earlier ones are read.
     loaded: dict[str, _native.Array] = {}
-    with ThreadPoolExecutor(1) as allocator:
-        for arrays in allocator.map(allocate, groups(views)):
-            _native.copy_many([(views[name], array) for name, array in arrays.items()], stream=-1)
-            loaded.update(arrays)
+    for names in groups(views):
+        loaded.update(zip(names, _native.allocate([wanted(views[name]) for name in names], memory, gpu)))
+    _native.copy_many(zip(views.values(), loaded.values()), stream=-1)
     return loaded

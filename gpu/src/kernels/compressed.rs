@@ -17,8 +17,8 @@ pub struct Params {
     pub veto: Option<Address>,
     /// Blocks of numbers in all, fewer than 2^31.
     pub items: u32,
-    /// The warps that take them in turn. Any others idle.
-    pub warps: u32,
+    /// A warp takes this many in a row, so that it need not look each one's row up.
+    pub together: Divisor,
     /// Numbers in a row.
     pub width: u32,
     /// Blocks in a row.
@@ -27,49 +27,48 @@ pub struct Params {
     pub rows: Rows,
 }
 
-impl Params {
-    #[inline(always)]
-    unsafe fn turns(&self, expands: bool) -> Turns<'_> {
-        let warp = arch::block_index() * (arch::block_threads() / WARP) + arch::thread_index() / WARP;
-        // SAFETY: the launcher vouches for `veto`.
-        let idles = warp >= self.warps || unsafe { is_vetoed(self.veto) };
-        Turns { params: self, item: if idles { self.items } else { warp }, expands }
-    }
-
-    /// An item's block, which is empty if its row is left out, and the address of its plain numbers.
-    #[inline(always)]
-    unsafe fn locate(&self, item: u32, expands: bool) -> (Block, usize) {
-        let (row, number) = self.blocks.split(item);
-        // SAFETY: the launcher vouches for the lists, and the row is one of the copy's.
-        let Some(Pair { src, dst }) = (unsafe { self.rows.locate(row) }) else { return Default::default() };
-        let (slots, plain) = if expands { (src, dst) } else { (dst, src) };
-        (Block::of_row(slots, self.width, number), plain + 2 * BLOCK * number as usize)
-    }
-}
-
 /// One warp's items.
 struct Turns<'a> {
     params: &'a Params,
-    item: u32,
     expands: bool,
+    item: u32,
+    /// The last item's row, and its addresses unless it is left out.
+    row: u32,
+    at: Option<Pair>,
 }
 
-impl Turns<'_> {
+impl<'a> Turns<'a> {
+    #[inline(always)]
+    unsafe fn new(params: &'a Params, expands: bool) -> Self {
+        let warp = arch::block_index() * (arch::block_threads() / WARP) + arch::thread_index() / WARP;
+        // SAFETY: the launcher vouches for `veto`.
+        let item =
+            if unsafe { is_vetoed(params.veto) } { params.items } else { warp * params.together.get() };
+        Self { params, expands, item, row: u32::MAX, at: None }
+    }
+
     #[inline(always)]
     fn has_more(&self) -> bool {
         self.item < self.params.items
     }
 
-    /// Locates the next item. After the last, the blocks are empty.
+    /// The next block, and the address of its plain numbers. It is empty if its row is left out, or none is left.
     #[inline(always)]
     unsafe fn next(&mut self) -> (Block, usize) {
         if !self.has_more() {
             return Default::default();
         }
-        let item = self.item;
-        self.item = arch::opaque(item + self.params.warps);
-        // SAFETY: the launcher vouches for the parameters, and the item is one of theirs.
-        unsafe { self.params.locate(item, self.expands) }
+        let (Params { together, width, blocks, rows, .. }, next) = (self.params, self.item + 1);
+        let (row, number) = blocks.split(self.item);
+        let others = (arch::grid_blocks() * (arch::block_threads() / WARP) - 1) * together.get();
+        self.item = arch::opaque(if together.split(next).1 == 0 { next + others } else { next });
+        if row != self.row {
+            // SAFETY: the launcher vouches for the lists, and the row is one of the copy's.
+            (self.row, self.at) = (row, unsafe { rows.locate(row) });
+        }
+        let Some(Pair { src, dst }) = self.at else { return Default::default() };
+        let (slots, plain) = if self.expands { (src, dst) } else { (dst, src) };
+        (Block::of_row(slots, *width, number), plain + 2 * BLOCK * number as usize)
     }
 }
 
@@ -84,7 +83,7 @@ pub unsafe fn expand(params: Params) {
     let ((mut block, mut dst), mut fetched) = ((Block::default(), 0), Default::default());
     // SAFETY: the launcher vouches for the parameters. The threads of a warp take every branch alike.
     unsafe {
-        let mut turns = params.turns(true);
+        let mut turns = Turns::new(&params, true);
         while turns.has_more() || block.len() > 0 {
             let next = turns.next();
             block.stash(fetched, room());
@@ -104,7 +103,7 @@ pub unsafe fn compress(params: Params) {
     let (mut block, mut loading) = (Block::default(), Default::default());
     // SAFETY: the launcher vouches for the parameters. The threads of a warp take every branch alike.
     unsafe {
-        let mut turns = params.turns(false);
+        let mut turns = Turns::new(&params, false);
         while turns.has_more() || block.len() > 0 {
             let ((next, src), numbers) = (turns.next(), Numbers::of(loading));
             loading = Numbers::load(src, next.len());

@@ -72,6 +72,8 @@ pub struct Params {
     pub origin: u32,
     /// The offset bits from here on, at least 7, choose the bank of each loaded word. Or [`NO_SWIZZLE`].
     pub swizzle: u32,
+    /// The banks from one quarter of a destination word to the next, or 0 if they are not to be spread.
+    pub quarter_step: u32,
     /// The offset of the loaded tile's last unit.
     pub last_unit: u32,
     /// The byte offset in shared memory of an `i32` for each unit of `period`, and of the margin.
@@ -202,7 +204,20 @@ impl Tiler<'_> {
         unsafe {
             // With narrow units, swizzling would be half of the work.
             if WHOLE && UNIT < 4 && self.params.swizzle == NO_SWIZZLE {
-                return self.assemble::<UNIT>(offset);
+                // Eight neighbouring words lie in eight different banks. Each eight of a warp start with another
+                // quarter of their words, to find the three banks between those.
+                let quarter = 4 / UNIT as u32;
+                let turn = (arch::thread_index() / 8)
+                    .wrapping_sub(offset(0) / 4)
+                    .wrapping_mul(self.params.quarter_step)
+                    % 4;
+                let turned = self.assemble::<UNIT>(
+                    #[inline(always)]
+                    |i| offset((i / quarter + turn) % 4 * quarter + i % quarter),
+                );
+                let [a, b, c, d] = turned.quarters();
+                let [a, b, c, d] = if turn & 1 != 0 { [d, a, b, c] } else { [a, b, c, d] };
+                return Word::from_quarters(if turn & 2 != 0 { [c, d, a, b] } else { [a, b, c, d] });
             }
             self.assemble::<UNIT>(
                 #[inline(always)]

@@ -191,21 +191,30 @@ impl Ferry {
         let capturing =
             (0..streams.len()).filter(|&at| streams[at].is_capturing()).max_by_key(|&at| call.streams[at]);
         let plain = Operands::plain(self, false, call.skips_negative);
+        let small = match *copies {
+            [copy @ [src, dst]]
+                if are_same(src.dtype, dst.dtype) && call.factors.iter().all(Option::is_none) =>
+            {
+                self.small_copy([&src.layout, &dst.layout], |end| plain.plain_place(copy[end]), &call.options)
+            }
+            _ => None,
+        };
+        if let (Some((program, label)), [stream], None, false) =
+            (&small, &streams[..], capturing, call.non_blocking)
+        {
+            // On the caller's stream, one wait serves for its earlier work and for the copy.
+            stream.check_context()?;
+            // SAFETY: the caller keeps the arrays until the wait has ended.
+            let submitted = program
+                .steps
+                .iter()
+                .filter_map(Instruction::op)
+                .try_for_each(|op| unsafe { stream.submit(op) });
+            return submitted.and(stream.wait()).map_err(|error| error.within(*label));
+        }
         // Earlier work on the streams may still be writing those that are not in pageable memory.
         let factors_are_ready = call.factors.iter().flatten().all(|factors| plain.is_pageable(factors));
         if (call.non_blocking || capturing.is_some()) && !streams.is_empty() && factors_are_ready {
-            let small = match *copies {
-                [[src, dst]]
-                    if are_same(src.dtype, dst.dtype) && call.factors.iter().all(Option::is_none) =>
-                {
-                    self.small_copy(
-                        [&src.layout, &dst.layout],
-                        |end| plain.plain_place(copies[0][end]),
-                        &call.options,
-                    )
-                }
-                _ => None,
-            };
             // SAFETY: the caller keeps the arrays until `keep`'s result is dropped.
             let planned = || unsafe { self.program(copies, &self.operands(call, false), call.options) };
             match if small.is_some() { Ok(small) } else { planned() } {
