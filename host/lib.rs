@@ -87,6 +87,8 @@ mod manual {
     struct Api;
     #[doc = include_str!("../docs/jobs.md")]
     struct Jobs;
+    #[doc = include_str!("../docs/compression.md")]
+    struct Compression;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../docs/load.md")]

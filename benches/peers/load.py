@@ -45,6 +45,7 @@ class Products:
         """Keeps the stream full until `stop`. It waits asleep, so it takes neither a core nor the GIL."""
         deadline, queued = time.monotonic() + DEADLINE_SECONDS, deque[torch.cuda.Event]()
         try:
+            self.stream.synchronize()  # Gives this thread the context, which cuBLAS would warn about.
             with torch.cuda.stream(self.stream):
                 while not stop.is_set():
                     if time.monotonic() > deadline:
