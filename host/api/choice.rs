@@ -7,7 +7,7 @@ use crate::layout::request::Request;
 use crate::plan::cost;
 use crate::plan::leg::{Leg, Plan};
 use crate::plan::lessons::{Kind, Means, Slowdowns, Ticket};
-use crate::plan::planner::{NEVER_DELAYED, Planner};
+use crate::plan::planner::{Planner, is_never_delayed};
 use crate::plan::staging::Staging;
 
 /// DMA that is predicted to be within this factor of a flat copy's time fills the link.
@@ -60,7 +60,7 @@ impl Ferry {
     ) -> Result<(Planner<'a>, Option<Recalled>)> {
         let transfer = &request.transfer;
         // A copy between host arrays has only one route, and so has one of a compressed table.
-        let is_settled = transfer.axes.is_empty() && transfer.run_bytes() <= NEVER_DELAYED
+        let is_settled = is_never_delayed(transfer)
             || !transfer.touches(Memory::Device)
             || transfer.compressed_end().is_some();
         let recalled = if is_settled {

@@ -77,8 +77,7 @@ impl<'a> Planner<'a> {
     fn best(&self, best: &mut Plan, request: &Request) -> Result<(), Refusal> {
         let (memory, bytes) = (request.transfer.memory(), request.transfer.bytes());
         let is_mapped = !memory.contains(&Memory::Pageable);
-        let is_flat = request.transfer.axes.is_empty() && request.transfer.conversion.is_none();
-        let is_small = is_mapped && is_flat && bytes <= NEVER_DELAYED;
+        let is_small = is_mapped && is_never_delayed(&request.transfer);
         let floor = |route| {
             let handicap = self.options.goal.handicap(Means::of(route, false), &self.profile.tuning);
             let is_slow_to_plan = is_mapped && matches!(route, Route::Pack | Route::Staged);
@@ -342,6 +341,12 @@ impl<'a> Planner<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether the driver would send it at once.
+#[inline(always)]
+pub fn is_never_delayed(transfer: &Transfer) -> bool {
+    transfer.axes.is_empty() && transfer.conversion.is_none() && transfer.run_bytes() <= NEVER_DELAYED
 }
 
 fn check_resident(transfer: &Transfer) -> Result<(), Refusal> {

@@ -78,7 +78,9 @@ pub fn resolve(shape: &[usize], index: &Bound<'_, PyAny>) -> PyResult<Resolved> 
             axis += 1;
         } else {
             match integer_or_list(item, shape[axis])? {
-                Item::Integer(at) => spans[axis] = Span { start: position(&at, axis, shape[axis])?, len: 1, step: 1 },
+                Item::Integer(at) => {
+                    spans[axis] = Span { start: position(&at, axis, shape[axis])?, len: 1, step: 1 }
+                }
                 Item::List(list) => {
                     picked.push(Some(axis));
                     lists.push(list);

@@ -8,6 +8,7 @@ mod files;
 mod import;
 mod indexing;
 mod process;
+mod stacks;
 mod view;
 
 #[pyo3::pymodule(gil_used = true)]

@@ -3,6 +3,7 @@
 use crate::errors::OrRaise;
 use crate::import::{Library, helpers, import};
 use crate::indexing::{Resolved, resolve};
+use crate::stacks::stack;
 use cuferry::dlpack::{Tensor, data_type_name};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -46,7 +47,7 @@ impl View {
     }
 
     /// Also keeps what `other` keeps, and its order with that one's streams.
-    fn join(&mut self, other: &Self) {
+    pub fn join(&mut self, other: &Self) {
         self.holds.extend(other.holds.iter().cloned());
         for &library in &other.libraries {
             if !self.libraries.iter().any(|&known| std::ptr::eq(known, library)) {
@@ -61,15 +62,11 @@ impl View {
     /// A view of an array, or of the stack of a list or tuple of arrays.
     #[new]
     pub fn new(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if !array.is_instance_of::<PyList>() && !array.is_instance_of::<PyTuple>() {
-            return Self::single(array);
+        if array.is_instance_of::<PyList>() || array.is_instance_of::<PyTuple>() {
+            stack(array)
+        } else {
+            Self::single(array)
         }
-        let arrays = array.try_iter()?.map(|array| Self::single(&array?)).collect::<PyResult<Vec<_>>>()?;
-        let mut stack = Self::bare(Tensor::stack(arrays.iter().map(|view| &view.tensor)).or_raise()?);
-        arrays.iter().for_each(|array| stack.join(array));
-        // One hold for all, so that a copy does not take as many.
-        let holds = [Arc::new(std::mem::take(&mut stack.holds)) as _].into();
-        Ok(Self { holds, is_read_only: arrays.iter().any(|array| array.is_read_only), ..stack })
     }
 
     /// The shape of what a copy moves.

@@ -109,3 +109,11 @@ def test_a_view_keeps_its_arrays_and_reads_its_indices_anew():
     np.full(100_000, -1)
     cuferry.copy(view, out)
     assert out.tolist() == [99_999, 5]
+
+
+def test_a_stack_keeps_flipped_arrays_alive():
+    stack = cuferry.view([np.arange(start, start + 6000).reshape(2, 3000)[::-1, ::-1000] for start in (0, 7)])
+    others = [np.zeros(6000, np.int64) for _ in range(8)]
+    out = np.empty(stack.shape, others[0].dtype)
+    cuferry.copy(stack, out)
+    assert out.tolist() == [[[5999, 4999, 3999], [2999, 1999, 999]], [[6006, 5006, 4006], [3006, 2006, 1006]]]

@@ -134,3 +134,11 @@ def test_swapped_bytes_are_refused_in_every_dtype():
     bfloat16 = np.dtype(pytest.importorskip("ml_dtypes").bfloat16)
     with pytest.raises(TypeError, match="order"):
         cuferry.copy(np.ones(3, bfloat16).astype(bfloat16.newbyteorder()), np.zeros(3, "f4"))
+
+
+def test_one_read_only_array_makes_a_stack_read_only():
+    out, frozen = np.zeros(3, np.float32), np.zeros(3, np.float32)
+    frozen.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        cuferry.copy(ONES, [out, frozen])
+    assert not out.any()

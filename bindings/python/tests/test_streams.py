@@ -194,3 +194,13 @@ def test_a_small_copy_just_before_a_capture_is_kept_and_spoils_nothing(torch):
         graph.replay()
         cuferry.synchronize()
         assert out.tolist() == [2] * 8
+
+
+@pytest.mark.gpu
+def test_parts_of_one_device_stack_are_copied_in_any_order(torch):
+    layers = [torch.randn(6, 40, device="cuda") for _ in range(5)]
+    stack, whole = cuferry.view(layers), torch.stack(layers).cpu().numpy()
+    for index in 2 * [np.s_[:], np.s_[:, 2:], np.s_[:, :4], np.s_[::-1], np.s_[1:], np.s_[:, [5, 0]], np.s_[:, :, ::2]]:
+        out = np.empty(whole[index].shape, np.float32)
+        cuferry.copy(stack[index], out)
+        assert np.array_equal(out, whole[index])

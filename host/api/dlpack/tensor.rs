@@ -217,6 +217,17 @@ impl Tensor {
         Ok(Self { starts, layout, stack_axis: Some(0), known_members: Some(Arc::default()), ..first.clone() })
     }
 
+    /// The stack of arrays that differ from this plain one only in the address of their element `[0, 0, ..]`.
+    ///
+    /// # Errors
+    /// As [`stack`](Self::stack).
+    pub fn stack_at(&self, addresses: &[usize]) -> Result<Self> {
+        let (one, below) =
+            (Self::stack([self].into_iter().take(addresses.len()))?, self.layout.rebased().offset());
+        let starts = addresses.iter().map(|address| address.wrapping_sub(below)).collect();
+        Ok(Self { starts, layout: one.layout.replace_axes(0, 1, addresses.len())?, ..one })
+    }
+
     /// The number of the GPU that it is on, unless it is on the host or in a file.
     pub fn device(&self) -> Option<u32> {
         if let Home::Device(ordinal) = self.home { Some(ordinal) } else { None }
