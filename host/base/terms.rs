@@ -130,4 +130,8 @@ pub enum Refusal {
     File,
     #[error("only `kernel` can expand and compress a table's rows")]
     Compressed,
+    #[error(
+        "a list or a stack runs along a compressed row, which is coded whole; copy through a plain array"
+    )]
+    SplitsRows,
 }

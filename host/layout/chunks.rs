@@ -19,7 +19,7 @@ pub struct Chunks<'a> {
 }
 
 impl<'a> Chunks<'a> {
-    /// Parts of at most `most` bytes, which is at least 128.
+    /// Parts of at most `most` bytes, which is at least 128. What fits stays whole.
     pub fn new(whole: &'a Transfer, most: usize) -> Self {
         // `inner` is the bytes in one step at `level`, and `extent` the steps there.
         let (mut level, mut inner) = (whole.axes.len(), grain(whole).bytes);
@@ -30,7 +30,7 @@ impl<'a> Chunks<'a> {
         }
         // Whole lines where the part is long enough, so that every part is aligned like the first.
         let unit = if most / inner >= 128 { 128 >> inner.trailing_zeros().min(7) } else { 1 };
-        let longest = most / inner / unit * unit;
+        let longest = if inner * extent <= most { extent } else { most / inner / unit * unit };
         let step = extent.div_ceil(extent.div_ceil(longest)).next_multiple_of(unit);
         let cuts = extent.div_ceil(step);
         let outer: usize = whole.axes[..level].iter().map(|axis| axis.extent).product();

@@ -39,7 +39,7 @@ pub struct Compressed {
     place: Place,
     /// Where the numbers would be if each row lay plain at the start of its slots. Rows never touch.
     layout: Layout,
-    _block: Block,
+    block: Block,
 }
 
 impl Compressed {
@@ -54,7 +54,7 @@ impl Compressed {
         let strides = [slots.strides(), &[size_of::<bf16>() as isize]].concat();
         let (layout, block) =
             (Layout::strided(0, shape, &strides, size_of::<bf16>(), slots.bytes())?, zeroed(slots.bytes())?);
-        Ok(Self { place: block.place().compressed_in(NonZeroU32::new(width as u32)), layout, _block: block })
+        Ok(Self { place: block.place().compressed_in(NonZeroU32::new(width as u32)), layout, block })
     }
 
     /// The extent of each axis.
@@ -81,7 +81,7 @@ impl Compressed {
     pub fn link_bytes(&self) -> Result<usize> {
         self.place.check_process()?;
         let width = self.shape()[self.shape().len() - 1];
-        let slots = (0..self.layout.len() / width).map(|row| self.place.address + row * row_pitch(width));
+        let slots = (0..self.layout.len() / width).map(|row| self.block.address() + row * row_pitch(width));
         let blocks = slots.flat_map(|slots| {
             (0..width.div_ceil(BLOCK) as u32)
                 .map(move |number| compressed::Block::of_row(slots, width as u32, number))

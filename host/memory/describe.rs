@@ -66,6 +66,18 @@ unsafe fn check_indices(picked: &Picked, end: End, picks: &mut [Pick], clashes: 
     Ok(())
 }
 
+/// Refuses a copy between two compressed tables that would need more than a temporary of their rows.
+fn check_between_tables(transfer: &Transfer) -> Result<()> {
+    let [Some(from), Some(to)] = transfer.sides.map(|side| side.compressed.map(|width| width.get() as usize))
+    else {
+        return Ok(());
+    };
+    if transfer.conversion.is_some() {
+        return Err(Error::IsCompressed { what: "one side of a scaled copy" });
+    }
+    if [from, to] == [transfer.run; 2] { Ok(()) } else { Err(Error::CrossedRows { from, to }) }
+}
+
 /// [`describe`] for operands that are more than views.
 ///
 /// # Safety
@@ -97,12 +109,7 @@ unsafe fn describe_rich(
     transfer.picks = picks;
     let may_overlap = may_overlap && (src.stack().or(dst.stack()).is_none() || any_arrays_meet(operands));
     let mut request = Request { holds, ..Request::new(transfer, &dst.view.layout, may_overlap)? };
-    if let [Some(from), Some(to)] =
-        operands.map(|operand| operand.view.place.compressed.map(|width| width.get() as usize))
-        && [from, to] != [request.transfer.run; 2]
-    {
-        return Err(Error::CrossedRows { from, to });
-    }
+    check_between_tables(&request.transfer)?;
     // SAFETY: the caller's borrows are in force.
     unsafe { check_all_indices(operands, &mut request.transfer.picks, &request.clashes) }?;
     Ok(Some(request))

@@ -13,7 +13,7 @@ use std::num::NonZeroU32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     pub memory: Memory,
-    /// The CPU's address for host memory, the GPU's for device memory.
+    /// The CPU's address for host memory, the GPU's for device memory and compressed tables.
     pub address: usize,
     /// What to add to `address` for the GPU's.
     pub shift: usize,
@@ -52,9 +52,10 @@ impl Place {
         Self { file: Some(file.address()), ..Self::pageable(0) }
     }
 
-    /// The same memory as a table with compressed rows of this width.
+    /// The same memory as a table with compressed rows of this width. Only kernels use that, so it has their address,
+    /// and any two can be stacked.
     pub fn compressed_in(self, width: Option<NonZeroU32>) -> Self {
-        Self { compressed: width, ..self }
+        Self { compressed: width, address: self.address.wrapping_add(self.shift), shift: 0, ..self }
     }
 
     /// Another address in the same kind of memory.

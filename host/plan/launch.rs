@@ -43,6 +43,9 @@ pub fn launches(
         return Ok(());
     }
     transfer.simplify(kernel::leading_end(&transfer));
+    if transfer.compressed_end().is_some_and(|table| !compressed::is_direct(&transfer, table)) {
+        return Err(Refusal::SplitsRows);
+    }
     let mut launch = |mut part: Transfer| {
         let access = Access::without_tiles(&part, tuning);
         let limit = |width| kernel::block_limit_for(&transfer, width, options, tuning);

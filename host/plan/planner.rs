@@ -106,9 +106,11 @@ impl<'a> Planner<'a> {
                     })
                 }
             };
-            // One of `kernel`, `staged` and `cpu` fits any memory, so only this or a graph rules all out.
-            if let (Route::Kernel, Err(too_large @ Refusal::TooManyCalls { .. })) = (route, made) {
-                refusal = too_large;
+            // One of `kernel`, `staged` and `cpu` fits any memory, so only these or a graph rule all out.
+            if let (Route::Kernel, Err(reason @ (Refusal::TooManyCalls { .. } | Refusal::SplitsRows))) =
+                (route, made)
+            {
+                refusal = reason;
             }
         }
         to_beat.map(drop).ok_or(refusal)

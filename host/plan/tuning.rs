@@ -241,7 +241,7 @@ tuning! {
     /// The fewest bytes of a segment that are worth a thread.
     smallest_part: usize = 16 * KIB, Fitted, KIB..=MIB;
     /// The most threads for one segment.
-    most_parts: usize = 16, Fitted, 1..=64;
+    most_parts: usize = 32, Fitted, 1..=64;
     /// Staged transfers of this many bytes go one at a time in each direction.
     filling_bytes: usize = 32 * MIB, Reasoned, 1..=1024 * MIB;
     /// With more than this many segments ready for the threads, it is they and not the link that set the pace.

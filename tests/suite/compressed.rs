@@ -3,8 +3,8 @@
 use crate::common::reopen;
 use cuferry::gpu::CompressedRows;
 use cuferry::{
-    Config, Error, Ferry, Grid, Memory, Options, Profile, Ptx, Refusal, Result, Route, SourceFile, Stack,
-    View, bf16, convert,
+    Config, Error, Ferry, Grid, Memory, Options, Profile, Ptx, Refusal, Result, Route, Simulation,
+    SourceFile, Stack, View, bf16, convert,
 };
 use cuferry_starter::compressed_lookup::compressed_lookup;
 use fastrand::Rng;
@@ -21,7 +21,10 @@ crate::on_each_backend!(
     tables_work_in_queues_batches_and_prepared_transfers,
     a_kernel_expands_rows,
     what_cannot_work_is_refused,
+    lists_along_a_row_work_or_are_refused,
+    a_long_shift_within_a_table_reads_every_row_first,
 );
+crate::tests!(tables_are_stacked_whatever_their_device_addresses);
 
 fn normal(rng: &mut Rng, len: usize) -> Vec<bf16> {
     Vec::from_iter((0..len).map(|_| bf16::from_f32(((0..12).map(|_| rng.f32()).sum::<f32>() - 6.0) / 50.0)))
@@ -301,5 +304,52 @@ fn what_cannot_work_is_refused(ferry: &Ferry) -> Result<()> {
             .all(|shape| matches!(ferry.compressed(shape), Err(Error::Limit { .. })))
     );
     assert_eq!(ferry.to_vec(&ferry.compressed(&[0, 8])?)?, []);
+    Ok(())
+}
+
+fn lists_along_a_row_work_or_are_refused(ferry: &Ferry) -> Result<()> {
+    let numbers = normal(&mut Rng::with_seed(10), 9);
+    let (plain, mut table) = (ferry.device_from(&numbers)?.reshape(&[1, 9])?, ferry.compressed(&[1, 3])?);
+    let (columns, late) = ([8, 0, 4], ferry.device_from(&[8, 0, 4])?);
+    ferry.copy(plain.view().pick(1, &columns), &mut table)?;
+    let refused = Err(Error::Route { route: Route::Auto, reason: Refusal::SplitsRows });
+    assert_eq!(ferry.copy(plain.view().pick(1, &late), &mut table), refused);
+    assert_eq!(ferry.copy(plain.view().pick(1, &[1, -1, 2]).skip_negative(), &mut table), refused);
+    assert_eq!(ferry.copy(plain.view().pick(1, &columns), table.view_mut().flip(1)?), refused);
+    assert_eq!(ferry.to_vec(table.view().reshape(&[3, 1])?.pick(1, &[0, 0])).map(drop), refused);
+    let scaled = ferry.copy(convert(&ferry.compressed(&[1, 3])?).scale(2.0), &mut table);
+    assert!(matches!(scaled, Err(Error::IsCompressed { .. })));
+    assert_eq!(ferry.to_vec(&table)?, columns.map(|column| numbers[column as usize]));
+    Ok(())
+}
+
+fn a_long_shift_within_a_table_reads_every_row_first(ferry: &Ferry) -> Result<()> {
+    let mut profile = Profile::default();
+    ["pack_bytes", "relay_bytes"]
+        .into_iter()
+        .try_for_each(|name| profile.tuning.set(name, f64::from(1 << 20)))?;
+    let ferry = reopen(ferry, Config { profile: Some(profile), ..Config::default() });
+    let (numbers, mut table) = (normal(&mut Rng::with_seed(11), 602_000), ferry.compressed(&[602, 1000])?);
+    ferry.copy(View::from(&numbers[..]).reshape(&[602, 1000])?, &mut table)?;
+    ferry.copy_within(table.view_mut(), |all| Ok((all.slice(0, ..601)?, all.slice(0, 1..)?)))?;
+    assert!(ferry.to_vec(&table)?[1000..] == numbers[..601_000]);
+    // One row that is longer than a part, and no whole number of lines.
+    let mut row = ferry.compressed(&[602_000])?;
+    ferry.copy(&numbers, &mut row)?;
+    assert!(ferry.to_vec(&row)? == numbers);
+    Ok(())
+}
+
+fn tables_are_stacked_whatever_their_device_addresses() -> Result<()> {
+    let (simulation, mut alias) = (Simulation::default(), vec![0u128; 1 << 18]);
+    let ferry = Config::default().simulate(simulation.clone());
+    let first = ferry.compressed(&[1000, 1024])?;
+    // SAFETY: the alias is as large as the table's pages, is used by nothing else, and outlives it.
+    unsafe { simulation.map_next_registration_at(alias.as_mut_ptr().cast()) };
+    let (mut second, ones) = (ferry.compressed(&[1000, 1024])?, [bf16::ONE; 1024]);
+    ferry.copy(&ones, second.view_mut().index(0, 5)?)?;
+    let rows = Stack::new([first.view().index(0, 5)?, second.view().index(0, 5)?])?;
+    assert!(ferry.to_vec(rows)? == [[bf16::ZERO; 1024], ones].concat());
+    assert!(alias.iter().any(|&word| word != 0));
     Ok(())
 }
