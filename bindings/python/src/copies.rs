@@ -103,7 +103,7 @@ impl Keywords<'_, '_> {
             let holds = copies.as_flattened().iter().flat_map(|view| &view.holds).cloned();
             // SAFETY: the views keep the arrays for the call, and their holds after it. No destination is read-only,
             // and the streams are their libraries' current ones or the caller's. PyTorch never destroys its own.
-            unsafe { ferry.copy_tensors(&tensors, call, || Kept::new(SmallVec::<[_; 2]>::from_iter(holds))) }
+            unsafe { ferry.copy_tensors(&tensors, call, || Kept(holds.collect())) }
         })
     }
 }

@@ -8,15 +8,19 @@ use cuferry::Ferry;
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Arc, OnceLock};
 
 const MOST_GPUS: usize = 64;
 
+/// What keeps an array's memory alive. Only a Python thread may drop the last.
+pub type Hold = Arc<dyn Send + Sync>;
+
 #[derive(Default)]
 struct Released {
-    things: Vec<Box<dyn Send>>,
+    things: Vec<Hold>,
     /// The interpreter is exiting, and takes no more requests.
     is_closed: bool,
 }
@@ -64,14 +68,8 @@ pub fn ferry(py: Python<'_>, gpu: Option<u32>) -> PyResult<&'static Ferry> {
     slot.get().map_or_else(|| py.detach(open).or_raise(), Ok)
 }
 
-/// Something that only a Python thread may drop. Any thread may drop this.
-pub struct Kept(Option<Box<dyn Send>>);
-
-impl Kept {
-    pub fn new(thing: impl Send + 'static) -> Self {
-        Self(Some(Box::new(thing)))
-    }
-}
+/// The holds of a copy in flight. Any thread may drop this.
+pub struct Kept(pub SmallVec<[Hold; 2]>);
 
 impl Drop for Kept {
     fn drop(&mut self) {
@@ -80,7 +78,7 @@ impl Drop for Kept {
             0
         }
         let (process, mut released) = (process(), process().released.lock());
-        released.things.extend(self.0.take());
+        released.things.extend(self.0.drain(..));
         if !process.has_released.swap(true, Ordering::Relaxed) && !released.is_closed {
             // SAFETY: any thread may ask, while the interpreter lives. If it refuses, the next copy drops them.
             unsafe { pyo3::ffi::Py_AddPendingCall(Some(on_the_main_thread), std::ptr::null_mut()) };

@@ -3,12 +3,12 @@
 use crate::errors::OrRaise;
 use crate::import::{Library, helpers, import};
 use crate::indexing::{Resolved, resolve};
+use crate::process::Hold;
 use crate::stacks::stack;
 use cuferry::dlpack::{Tensor, data_type_name};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
-use std::sync::Arc;
 
 /// Some elements of one or many arrays. `cuferry.view` makes one, and indexing it makes another; nothing moves.
 ///
@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub struct View {
     pub tensor: Tensor,
     /// What keeps its memory and its index lists' alive.
-    pub holds: SmallVec<[Arc<dyn Send + Sync>; 1]>,
+    pub holds: SmallVec<[Hold; 1]>,
     /// The libraries of those of its arrays and lists that are on a GPU.
     pub libraries: SmallVec<[&'static Library; 1]>,
     pub is_read_only: bool,
@@ -27,12 +27,7 @@ pub struct View {
 impl View {
     /// A whole array, whose memory `hold` keeps alive.
     #[inline]
-    pub fn of(
-        tensor: Tensor,
-        hold: Arc<dyn Send + Sync>,
-        library: &'static Library,
-        is_read_only: bool,
-    ) -> Self {
+    pub fn of(tensor: Tensor, hold: Hold, library: &'static Library, is_read_only: bool) -> Self {
         let libraries = tensor.device().map(|_| library).into_iter().collect();
         Self { tensor, holds: [hold].into(), libraries, is_read_only }
     }
