@@ -2,11 +2,14 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias, final
 
+from typing_extensions import disjoint_base
+
 _Route: TypeAlias = Literal["auto", "dma", "kernel", "pack", "staged", "resident", "cpu"]
 _Goal: TypeAlias = Literal["balanced", "latency", "quiet"]
 
 VERSION: str
 
+@disjoint_base
 class View:
     def __new__(cls, array: Any) -> View: ...
     @property
