@@ -156,7 +156,9 @@ impl<'a> Planner<'a> {
         transfer.simplify(table);
         if compressed::is_direct(&transfer, table) {
             self.add(plan, &transfer, route)?;
-            return if self.frugal { Ok(()) } else { self.sort_if_quicker(plan, &transfer) };
+            // These kernels ask for each block early enough to hide a longer row's translation.
+            let may_sort = !self.frugal && transfer.run_bytes() < self.profile.tuning.short_row_bytes;
+            return if may_sort { self.sort_if_quicker(plan, &transfer) } else { Ok(()) };
         }
         if self.frugal {
             return Err(Refusal::NeedsMemory);
