@@ -97,9 +97,7 @@ impl StagedCopy<'_> {
         unsafe {
             match self.plan.host {
                 _ if self.parts == 1 => cpu::here(&chunk, false, tuning),
-                End::Src if chunk.conversion.is_some() => {
-                    cpu::here(&chunk, !self.is_link_ahead(segment, &chunk), tuning)
-                }
+                End::Src if chunk.conversion.is_some() => cpu::here(&chunk, true, tuning),
                 End::Src if !self.has_long_runs(&chunk) && cpu::can_pack(&chunk) => cpu::pack(chunk, tuning),
                 End::Dst if !self.has_long_runs(&chunk) => cpu::here(&chunk, false, tuning),
                 _ if self.is_link_ahead(segment, &chunk) => cpu::here(&chunk, self.streaming, tuning),

@@ -1,5 +1,6 @@
 //! The choice of route, and stored profiles.
 
+use crate::common::reopen;
 use cuferry::Memory::{Device, Pageable, Pinned};
 use cuferry::harness::{Case, SideSpec, suite};
 use cuferry::{Config, Error, Ferry, Goal, Options, Profile, Result, Route};
@@ -76,6 +77,8 @@ fn the_planners_shortcuts_never_miss_the_best_prediction() {
 }
 
 fn copies_take_the_route_that_is_explained(ferry: &Ferry) -> Result<()> {
+    // Two slow copies would change what is explained after them.
+    let ferry = reopen(ferry, Config { learning: false, ..Config::default() });
     let (cube, mut routes) = (ferry.device::<f32>(&[200, 200, 200])?, std::collections::HashSet::new());
     for (axis, memory, goal) in (0..3).flat_map(|axis| {
         [(axis, Pinned, Goal::Balanced), (axis, Pinned, Goal::Quiet), (axis, Pageable, Goal::Latency)]
